@@ -1,0 +1,1 @@
+"""Fine-tuning experiments that check themselves."""

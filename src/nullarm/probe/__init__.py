@@ -1,0 +1,1 @@
+"""Runs inside the user's process and writes facts. It needs only the standard library."""

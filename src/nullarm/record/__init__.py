@@ -1,0 +1,1 @@
+"""What is stored: the journal, receipts and outputs, and the frozen study."""

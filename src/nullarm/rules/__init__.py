@@ -1,0 +1,1 @@
+"""The four rules, as pure functions of receipts."""

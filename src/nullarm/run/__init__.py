@@ -1,0 +1,1 @@
+"""Running the plan: the scheduler, the local backend and the worker."""
