@@ -1,13 +1,25 @@
 """The registered tests, as the study file states them."""
 
-from typing import Annotated, Literal
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from nullarm.errors import some
 from nullarm.study.strict import Strict
 
 Alpha = Annotated[float, Field(gt=0, lt=0.5)]
 Better = Literal["lower", "higher"]
+
+
+def _once_each(key: str, arms: list[str]) -> None:
+    if doubled := [f"`{arm}`" for arm, count in Counter(arms).items() if count > 1]:
+        raise ValueError(f"`{key}` names {some(doubled)} more than once. List each arm once.")
+
+
+def _not_itself(arms: list[str], against: str) -> None:
+    if against in arms:
+        raise ValueError(f"`{against}` is compared with itself. Set `against` to another arm.")
 
 
 class BaseEndpoint(Strict):
@@ -25,16 +37,37 @@ class BaseEndpoint(Strict):
 
 
 class Paired(BaseEndpoint):
-    """`arm` against `against`, seed by seed."""
+    """`arm` against `against`: seed by seed or, with `paired: false`, each over its own seeds."""
 
     test: Literal["sign", "t", "permutation"]
     metric: str
     arm: str
     against: str
     better: Better
+    by_seed: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paired_key(cls, data: Any) -> Any:
+        """The file's `paired` is kept as `by_seed`, since a method has that name."""
+        if not isinstance(data, dict) or "paired" not in data:
+            return data
+        if not isinstance(data["paired"], bool):
+            raise ValueError("`paired` must be `true` or `false`.")
+        return {"by_seed" if key == "paired" else key: value for key, value in data.items()}
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        _not_itself([self.arm], self.against)
+        if self.test == "sign" and not self.by_seed:
+            raise ValueError("A sign test needs pairs. With `paired: false`, use `test: permutation` or `t`.")
+        return self
 
     def reads(self) -> list[tuple[str, str]]:
         return [(self.arm, self.metric), (self.against, self.metric)]
+
+    def paired(self) -> list[str]:
+        return super().paired() if self.by_seed else []
 
 
 class Threshold(BaseEndpoint):
@@ -52,6 +85,11 @@ class Trend(BaseEndpoint):
     order: list[str] = Field(min_length=3)
     better: Better
 
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        _once_each("order", self.order)
+        return self
+
     def reads(self) -> list[tuple[str, str]]:
         return [(arm, self.metric) for arm in self.order]
 
@@ -65,6 +103,12 @@ class Equivalence(BaseEndpoint):
     against: str
     margin: float = Field(gt=0)
     better: Better | None = None
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        _once_each("arms", self.arms)
+        _not_itself(self.arms, self.against)
+        return self
 
     def reads(self) -> list[tuple[str, str]]:
         return [(arm, self.metric) for arm in [*self.arms, self.against]]
@@ -81,7 +125,27 @@ class RankAgreement(BaseEndpoint):
     against: list[str] | None = None
     against_metric: str | None = None
     better: Better = "lower"
-    predicted: list[str] | None = None
+    against_better: Better | None = None  # For an `against_metric` that points the other way.
+    predicted: list[str] | None = None  # `arms`, best first.
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        _once_each("arms", self.arms)
+        if self.against is not None:
+            _once_each("against", self.against)
+            if len(self.against) != len(self.arms):
+                raise ValueError(
+                    f"`arms` has {len(self.arms)} arms and `against` has {len(self.against)}. "
+                    "Give each arm one counterpart, in the same position."
+                )
+        if self.against in (None, self.arms) and self.against_metric in (None, self.metric):
+            raise ValueError(
+                "This compares a ranking with itself. "
+                "Set `against` to other arms, or `against_metric` to another metric."
+            )
+        if self.predicted is not None and sorted(self.predicted) != sorted(self.arms):
+            raise ValueError(f"`predicted` must list each of {some(self.arms)} once, best first.")
+        return self
 
     def reads(self) -> list[tuple[str, str]]:
         others = [(arm, self.against_metric or self.metric) for arm in self.against or self.arms]

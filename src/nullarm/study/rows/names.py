@@ -1,0 +1,32 @@
+"""Matching a file's names to the study's."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Trackers put these before a run's settings and figures.
+_SECTION = re.compile(r"^(?:config|params|hparams|tags|summary|metrics)[./]")
+
+
+def tidy(text: str) -> str:
+    """Without padding, invisible characters, or the marks that keep a spreadsheet's cell as text."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", re.sub("[\ufeff\u200b-\u200f\u2060\u00ad]", "", text))
+    text = text.strip().strip("\x1a")
+    if text[:1] in ("=", "'", '"') and (quoted := re.fullmatch(r"""=?"(.*)"|'(.*?)'?""", text)):
+        return (quoted[1] or quoted[2] or "").strip()
+    return text
+
+
+def fold(name: str) -> str:
+    """The same for spellings that differ in case, spacing or the kind of dash."""
+    name = re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", tidy(name)))
+    return re.sub(r"[\s_]+", "_", name.casefold())
+
+
+def matches(wanted: str, names: Iterable[str]) -> list[str]:
+    """The names that spell `wanted` or, failing those, that do so after a tracker's prefix."""
+    folded, key = {name: fold(name) for name in names}, fold(wanted)
+    return [name for name in folded if folded[name] == key] or [
+        name for name in folded if _SECTION.sub("", folded[name]) == key
+    ]

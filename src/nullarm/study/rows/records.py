@@ -1,0 +1,73 @@
+"""JSON records, each with its place in the text so that one can be rewritten and the rest left alone."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nullarm.errors import InputError
+
+# What may lie between records: space, joined files' marks, comment lines and an array's punctuation.
+_BETWEEN = re.compile(r"(?:[\s\ufeff\x1a,\[\]]+|(?:#|//)[^\r\n]*)*")
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    line: int
+    start: int
+    end: int
+    fields: dict[str, Any]
+
+
+def scan(text: str, path: Path) -> Iterator[Record]:
+    """The objects in JSON Lines or in a JSON array, however they are indented."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_doubles, strict=False)
+    line, counted, position, depth = 1, 0, 0, 0
+    while True:
+        between = _BETWEEN.match(text, position)
+        assert between is not None  # The pattern matches the empty string.
+        start = between.end()
+        brackets = re.sub(r"(?:#|//)[^\r\n]*", "", between.group())
+        depth += brackets.count("[") - brackets.count("]")
+        line += len(_LINE_END.findall(text, counted, start))
+        counted = start
+        if start == len(text):
+            if depth:
+                raise InputError(f"{path}: the JSON array is not closed. Is the file cut short?")
+            return
+        if text[start] != "{":
+            found = text[start : start + 40].splitlines()[0]
+            raise InputError(
+                f"{path}, line {line}: expected a JSON object and found `{found}`. "
+                'Write one object on each line, such as {"name": 1}.'
+            )
+        try:
+            fields, position = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            why = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
+            raise InputError(
+                f"{path}, line {line}: the record that starts here is not valid JSON ({why}). "
+                "Mend it or remove it."
+            ) from None
+        yield Record(line, start, position, fields)
+
+
+def flatten(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each leaf, under its keys joined with dots."""
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in flatten(value))
+        else:
+            yield key, value
+
+
+def _without_doubles(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key `{key}` appears twice")
+    return fields
