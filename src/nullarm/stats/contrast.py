@@ -57,7 +57,7 @@ class Pair:
         """The mean gain. None with a diverged run or a single seed, where no spread can be measured."""
         if not self.finite or min(len(self.arm), len(self.against)) < 2:
             return None
-        return means.student(self.gains) if self.paired else means.welch(*self.merits)
+        return means.student(self.gains) if self.paired else means.welch(*map(means.student, self.merits))
 
     @cached_property
     def mean(self) -> means.Mean | None:

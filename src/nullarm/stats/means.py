@@ -32,6 +32,10 @@ class Student:
     def p_below(self, bound: float) -> float:
         return self._tail(float(difference(bound, self.estimate, noise=DERIVED_NOISE)))
 
+    def over(self, seeds: int) -> "Student":
+        """One sample's mean and spread, as they would stand with this many seeds."""
+        return Student(self.estimate, self.error * math.sqrt((self.df + 1) / seeds), seeds - 1)
+
     def _tail(self, lead: float) -> float:
         from scipy.special import stdtr
 
@@ -82,12 +86,11 @@ def student(values: ArrayLike, *, extra: float = 0.0) -> Student:
     return Student(mean, math.hypot(*deviations, math.sqrt(extra)) / math.sqrt(n * (n - 1)), n - 1)
 
 
-def welch(a: ArrayLike, b: ArrayLike) -> Student:
-    """The mean of `a` minus that of `b`, for independent samples whose variances may differ."""
-    sides = student(a), student(b)
-    error = math.hypot(*(side.error for side in sides))
-    df = 1 / sum((side.error / error) ** 4 / side.df for side in sides) if error else 1.0
-    return Student(float(difference(sides[0].estimate, sides[1].estimate)), error, df)
+def welch(a: Student, b: Student) -> Student:
+    """`a` minus `b`, for the means of independent samples whose variances may differ."""
+    error = math.hypot(a.error, b.error)
+    df = 1 / sum((side.error / error) ** 4 / side.df for side in (a, b)) if error else 1.0
+    return Student(float(difference(a.estimate, b.estimate)), error, df)
 
 
 def bootstrap(values: ArrayLike, rng: np.random.Generator) -> Bootstrap:

@@ -1,12 +1,13 @@
 """Rank correlations, of many rows at once. Values that differ by rounding error alone are tied."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nullarm.stats.compare import Array, difference, floats
-from nullarm.stats.means import Bootstrap, Student, student
+from nullarm.stats.means import Student, student
 from nullarm.stats.resample import DRAWS, resampled_means
 
 Sample = tuple[Hashable, Array]  # One arm's values by seed, under the name of the group it is resampled with.
@@ -43,7 +44,25 @@ def kendall_tau_b(x: ArrayLike, y: ArrayLike) -> Array:
     return _ratio(agreement, np.sqrt(untied_x * untied_y))
 
 
-def rank_agreement(first: Sequence[Sample], second: Sequence[Sample], rng: np.random.Generator) -> Bootstrap:
+@dataclass(frozen=True)
+class Agreement:
+    """Tau-b between two rankings, and how far the two moved from their observed orders in each resample."""
+
+    estimate: float
+    movement: Array
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """At level 1 - 2 * alpha.
+
+        Noise pulls tau towards zero and resampling pulls it again, so percentiles of resampled taus miss
+        a true agreement between close arms. But 1 - tau is a distance between orders, so tau's error is at
+        most the sum of the two rankings' own errors, and that sum is what is resampled.
+        """
+        reach = float(np.quantile(self.movement, 1 - 2 * alpha, method="higher"))
+        return max(self.estimate - reach, -1.0), min(self.estimate + reach, 1.0)
+
+
+def rank_agreement(first: Sequence[Sample], second: Sequence[Sample], rng: np.random.Generator) -> Agreement:
     """Tau-b between two sides' arm means. Samples of one group share each draw of seeds."""
     samples = [*first, *second]
     means = np.array([values.mean() for _, values in samples])
@@ -52,7 +71,8 @@ def rank_agreement(first: Sequence[Sample], second: Sequence[Sample], rng: np.ra
         columns = [i for i, sample in enumerate(samples) if sample[0] == group]
         draws[:, columns] = resampled_means(np.column_stack([samples[i][1] for i in columns]), rng)
     k = len(first)
-    return Bootstrap(float(kendall_tau_b(means[:k], means[k:])), kendall_tau_b(draws[:, :k], draws[:, k:]))
+    movement = 2 - kendall_tau_b(draws[:, :k], means[:k]) - kendall_tau_b(draws[:, k:], means[k:])
+    return Agreement(float(kendall_tau_b(means[:k], means[k:])), movement)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -76,12 +76,12 @@ class AgreementReading(Reading):
             tau = ranks.rank_agreement(first.samples, second.samples, stream(self.table.name))
             result.estimate = tau.estimate
             if all(len(values) > 1 for _, values in [*first.samples, *second.samples]):
-                low, high = tau.interval(bar.tail)
-                result.ci = max(low, -1.0), min(high, 1.0)
+                result.ci = tau.interval(bar.tail)
             text = f"Kendall's tau-b is {wording.figure(tau.estimate)}{wording.interval(result.ci, bar)}."
             if result.ci is not None and result.ci[0] == result.ci[1]:
-                text += " No resample of these seeds changed it, which does not make it exact."
-        text += f" Best first on {columns[0][1]}: {first.chain()}; on {columns[k][1]}: {second.chain()}."
+                text += " Resampling these seeds hardly moves either order, which does not make it exact."
+        other = "their counterparts" if columns[k][1] == endpoint.metric else f"on {columns[k][1]}"
+        text += f" Best first on {endpoint.metric}: {first.chain()}; {other}: {second.chain()}."
         if endpoint.predicted is not None:
             predicted = ", ".join(endpoint.predicted)
             held = first.chain() == predicted

@@ -63,7 +63,8 @@ class TrendReading(Reading):
         self.endpoint = endpoint
         self.seeds = table.common(endpoint.reads())
         rows = np.column_stack([table.array(column, self.seeds) for column in endpoint.reads()])
-        self.correlations = ranks.spearman_with_order(merit(rows, higher=endpoint.better == "higher"))
+        self.merits = merit(rows, higher=endpoint.better == "higher")
+        self.correlations = ranks.spearman_with_order(self.merits)
         self.wins = exact.count_wins(self.correlations)
         self.p = exact.sign_test(self.wins, len(self.seeds))
 

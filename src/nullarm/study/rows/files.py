@@ -31,6 +31,6 @@ def read_text(path: Path, megabytes: int) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. {remedy}") from None
-    if "\0" in text:
-        raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. {remedy}")
+    if "\0" in text[:8]:
+        raise InputError(f"{path} is not UTF-8 text. {remedy}")
     return text

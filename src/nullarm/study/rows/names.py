@@ -6,13 +6,12 @@ from collections.abc import Iterable
 
 # Trackers put these before a run's settings and figures.
 _SECTION = re.compile(r"^(?:config|params|hparams|tags|summary|metrics)[./]")
+_INVISIBLE = re.compile(r"[\ufeff\u200b\u200e\u200f\u2060\u00ad\x1a]|\x1b\[[\d;]*m")
 
 
 def tidy(text: str) -> str:
     """Without padding, invisible characters, or the marks that keep a spreadsheet's cell as text."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", re.sub("[\ufeff\u200b-\u200f\u2060\u00ad]", "", text))
-    text = text.strip().strip("\x1a")
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).strip()
     if text[:1] in ("=", "'", '"') and (quoted := re.fullmatch(r"""=?"(.*)"|'(.*?)'?""", text)):
         return (quoted[1] or quoted[2] or "").strip()
     return text

@@ -25,20 +25,25 @@ class AmbiguousError(ValueError):
     """A cell such as 1,234, where nothing says which mark is the decimal one."""
 
 
+def _plain(text: str) -> str:
+    """In ASCII where it can be. Raised digits stay, or 10² would become 102."""
+    if text.isascii() or re.search("[²³¹⁰-₉]", text):
+        return text.lower()
+    return unicodedata.normalize("NFKC", text).translate(_SYMBOLS).lower()
+
+
 @lru_cache(maxsize=4096)
 def readings(text: str) -> dict[str, Decimal]:
     """The value under each decimal mark that gives one. Empty for text that is not a number."""
     if len(text) > 400:
         return {}
-    if not text.isascii():
-        if re.search("[²³¹⁰-₉]", text):  # Normalising would turn 10² into 102.
-            return {}
-        text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
-    text = text.lower()
+    text = _plain(text)
     if _NOT_FINITE.fullmatch(text):
         return {".": Decimal(text)}
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     found = {}
     for mark, form in _FORMS.items():
         if parts := form.fullmatch(text):
@@ -61,9 +66,9 @@ class Marks:
         for cell in cells:
             if isinstance(cell, str) and len(found := readings(cell)) == 1:
                 (mark,) = found
-                if mark in cell:
+                if mark in _plain(cell):
                     decimal.add(mark)
-                if _OTHER[mark] in cell:
+                if _OTHER[mark] in _plain(cell):
                     grouping.add(_OTHER[mark])
         return cls(frozenset(decimal), frozenset(grouping))
 
@@ -77,7 +82,7 @@ def parse(cell: object, column: Marks, file: frozenset[str], separator: str) -> 
     found = readings(cell)
     if len(set(found.values())) < 2:
         return next(iter(found.values()), None)
-    mark = "." if "." in cell else ","
+    mark = "." if "." in _plain(cell) else ","
     if mark in column.grouping:
         if mark not in column.decimal:
             return found[_OTHER[mark]]

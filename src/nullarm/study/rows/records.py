@@ -10,16 +10,20 @@ from typing import Any
 
 from nullarm.errors import InputError
 
-# What may lie between records: space, joined files' marks, comment lines and an array's punctuation.
-_BETWEEN = re.compile(r"(?:[\s\ufeff\x1a,\[\]]+|(?:#|//)[^\r\n]*)*")
+_COMMENT = r"(?:#|//|```)[^\r\n]*"
+# What may lie between records: space, joined files' marks, comments and an array's punctuation.
+_BETWEEN = re.compile(rf"(?:[\s\ufeff\x1a,\[\]]+|{_COMMENT})*")
+_TOKEN = re.compile(r"[^\s,:]")
+_DECODER = json.JSONDecoder(strict=False)
 _LINE_END = re.compile(r"\r\n?|\n")
+
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     line: int
     start: int
-    end: int
     fields: dict[str, Any]
 
 
@@ -31,7 +35,7 @@ def scan(text: str, path: Path) -> Iterator[Record]:
         between = _BETWEEN.match(text, position)
         assert between is not None  # The pattern matches the empty string.
         start = between.end()
-        brackets = re.sub(r"(?:#|//)[^\r\n]*", "", between.group())
+        brackets = re.sub(_COMMENT, "", between.group())
         depth += brackets.count("[") - brackets.count("]")
         line += len(_LINE_END.findall(text, counted, start))
         counted = start
@@ -53,7 +57,33 @@ def scan(text: str, path: Path) -> Iterator[Record]:
                 f"{path}, line {line}: the record that starts here is not valid JSON ({why}). "
                 "Mend it or remove it."
             ) from None
-        yield Record(line, start, position, fields)
+        yield Record(line, start, fields)
+
+
+def members(text: str, start: int) -> Iterator[tuple[str, Span]]:
+    """Each key of the valid object at `start`, and where its value is. Nested keys join with dots."""
+    position = _next_token(text, start + 1)
+    nested = []
+    while text[position] != "}":
+        key, position = _DECODER.raw_decode(text, position)
+        begin = _next_token(text, position)
+        _, end = _DECODER.raw_decode(text, begin)
+        yield key, (begin, end)
+        if text[begin] == "{":
+            nested.append((key, begin))
+        position = _next_token(text, end)
+    for key, begin in nested:
+        yield from ((f"{key}.{inner}", span) for inner, span in members(text, begin))
+
+
+def value_at(text: str, span: Span) -> Any:
+    return _DECODER.raw_decode(text, span[0])[0]
+
+
+def _next_token(text: str, position: int) -> int:
+    token = _TOKEN.search(text, position)
+    assert token is not None  # A valid object ends with a brace.
+    return token.start()
 
 
 def flatten(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:

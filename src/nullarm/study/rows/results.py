@@ -10,6 +10,8 @@ from nullarm.study.rows.names import fold, matches
 from nullarm.study.rows.numbers import AmbiguousError, Marks, parse, readings
 from nullarm.study.rows.sheets import Row, Sheet, read_sheet
 
+_TOTALS = {"total", "totals", "grand_total", "sum", "mean", "average"}  # A spreadsheet's last row.
+
 
 def read_rows(
     path: Path, *, metrics: Collection[str] = (), arms: Collection[str] = ()
@@ -58,7 +60,7 @@ class _Reader:
             for name, cell in row.cells:
                 columns[self.names.get(name, name)].append(cell)
         self.marks = {name: Marks.of(cells) for name, cells in columns.items() if name != "arm"}
-        self.decimal = frozenset(mark for marks in self.marks.values() for mark in marks.decimal)
+        self.decimal = frozenset().union(*(m.decimal for name, m in self.marks.items() if name != "seed"))
 
     def _spellings(self) -> dict[str, str]:
         """The file's column names to the study's."""
@@ -94,6 +96,8 @@ class _Reader:
     def run(self, row: Row, cells: dict[str, object]) -> tuple[str, int] | None:
         """The row's arm and seed, or None for a row that is no run: a note, a total or a line of units."""
         arm = self._arm(str(cells["arm"])) if "arm" in cells else None
+        if arm is not None and self.arms and arm not in self.arms and fold(arm).rstrip(":") in _TOTALS:
+            return None
         seed = self._number(row, "seed", cells["seed"]) if "seed" in cells else None
         if seed is not None and seed.is_finite() and seed == seed.to_integral_value():
             if arm is None:

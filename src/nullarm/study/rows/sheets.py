@@ -16,6 +16,7 @@ MAX_MEGABYTES = 100
 MAX_ROWS = 200_000
 _TITLE_ROWS = 200  # How far down the header may be.
 _SEPARATORS = ",;\t| "
+_END = "\ue000"  # Put on a line after the text: inside a cell, it shows that a quote was left open.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ def read_sheet(path: Path) -> Sheet:
     try:
         return _delimited(path, text)
     except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a table ({error}). Look for an unclosed quote.") from None
+        raise InputError(f"{path} cannot be read as a table ({error}). Export it again.") from None
 
 
 def _row(line: int, cells: Iterable[tuple[str, object]]) -> Row:
@@ -114,10 +115,14 @@ def _header(path: Path, text: str) -> tuple[str, list[str], Iterator[tuple[int, 
 
 
 def _delimited(path: Path, text: str) -> Sheet:
-    separator, header, lines = _header(path, text)
+    separator, header, lines = _header(path, f"{text}\n{_END}")
     named = max(i for i, name in enumerate(header) if name) + 1
     rows = []
     for line, cells in lines:
+        if cells and cells[-1].endswith(_END):
+            if cells == [_END]:
+                break
+            raise InputError(f"{path}, line {line}: a quote opens in this row and never closes. Close it.")
         if not any(cells) or cells[0].startswith("# ") or [tidy(cell) for cell in cells] == header:
             continue
         # A number beyond the last named column is the sign of a cell that was split in two.
