@@ -18,12 +18,13 @@ class Slopes:
     values: Mapping[str, Mapping[int, float]]
     metric: str
     better: Better | None
+    paired: bool = True  # Otherwise seeds mean nothing across arms, and get no lines.
 
 
 @dataclass(frozen=True)
 class Row:
     label: str
-    estimate: float | None
+    estimate: float
     points: Sequence[float] = ()
     ci: Interval | None = None
     tone: Tone = "plain"

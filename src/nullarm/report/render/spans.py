@@ -29,6 +29,7 @@ class Span:
     text: str
     kind: Literal["words", "name", "status"] = "words"
     tone: Tone = "plain"
+    quoted: bool = False  # A name that stood in backticks.
 
 
 Line = tuple[Span, ...]
@@ -46,8 +47,8 @@ def line(*parts: str | Line) -> Line:
     return tuple(spans)
 
 
-def name(text: str) -> Line:
-    return (Span(visible(text) or '""', "name"),)
+def name(text: str, quoted: bool = False) -> Line:
+    return (Span(visible(text) or '""', "name", quoted=quoted),)
 
 
 def status(word: str, tone: Tone = "plain") -> Line:
@@ -57,7 +58,7 @@ def status(word: str, tone: Tone = "plain") -> Line:
 def prose(text: str) -> Line:
     """Sentences, on one line, in which backticks mark names."""
     pieces = _QUOTED.split(" ".join(part.strip() for part in split_lines(text)).strip())
-    return line(*(name(piece) if index % 2 else piece for index, piece in enumerate(pieces)))
+    return line(*(name(piece, quoted=True) if index % 2 else piece for index, piece in enumerate(pieces)))
 
 
 def joined(parts: Iterable[str | Line], separator: str = ", ") -> Line:

@@ -76,7 +76,8 @@ def _style(span: Span) -> str:
 
 
 def _styled(text: Line, style: str = "") -> Text:
-    return Text.assemble(*((span.text, _style(span)) for span in text), style=style)
+    parts = ((f"`{span.text}`" if span.quoted else span.text, _style(span)) for span in text)
+    return Text.assemble(*parts, style=style)
 
 
 def _wrapped(text: Text, width: int | None, prefix: str | Text = "") -> Iterator[Text]:
@@ -105,13 +106,11 @@ def _table(table: Table, width: int | None, indent: str) -> Iterator[Text]:
             yield from _wrapped(last, width, prefix)
     else:
         # Too wide for columns: each row becomes a sentence that names its cells.
-        for first_cell, *cells in rows:
-            named = (
-                Text.assemble(label, " ", cell) for label, cell in zip(head[1:], cells, strict=True) if cell
-            )
-            yield from _wrapped(Text.assemble(first_cell, ": ", Text(", ").join(named)), width, indent + "- ")
+        for row in rows:
+            named = (Text.assemble(label, " ", cell) for label, cell in zip(head, row, strict=True) if cell)
+            yield from _wrapped(Text(", ").join(named), width, indent + "- ")
     if omitted := table.omitted + len(table.rows) - len(rows):
-        yield Text(f"{indent}and {counted(omitted, 'more row')}", "dim")
+        yield Text(f"{indent}and {counted(omitted, 'more row')} in the full report", "dim")
 
 
 def _padded(cell: Text, width: int, numeric: bool) -> Text:

@@ -15,7 +15,7 @@ OUTCOME_TONES: dict[Outcome, Tone] = {
     "incomplete": "warn",
     "void": "bad",
 }
-_ESTIMATES = {"trend": "mean Spearman", "rank-agreement": "Kendall tau-b", "threshold": "observed"}
+_ESTIMATES = {"trend": "mean Spearman", "rank-agreement": "Kendall tau-b", "threshold": "estimate"}
 _FEW = 3
 
 
@@ -36,12 +36,12 @@ def original(verdict: Verdict) -> Iterator[Block]:
     if (before := verdict.original) is None:
         return
     outcome = status(before.verdict, OUTCOME_TONES[before.verdict])
-    yield Paragraph(line("Under the rule that stood before the change, the verdict is ", outcome, "."))
+    yield Paragraph(line("Without the late change, the verdict is ", outcome, "."))
     if before.endpoints:
         counts = before.verdict != "void"
         yield overview({key: (_outcome(result, counts), result) for key, result in before.endpoints.items()})
     for key, result in before.endpoints.items():
-        yield aside(name(key), ": ", prose(result.rule), " ", prose(result.summary))
+        yield aside(name(key), ": ", prose(result.rule))
 
 
 def overview(results: Mapping[str, tuple[Line, EndpointResult]], detail: bool = False) -> Table:

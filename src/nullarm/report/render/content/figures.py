@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nullarm.report.render.charts import Better, Chart, Forest, Order, Ranks, Row, Slopes, Zone
 from nullarm.report.render.content import conditions
 from nullarm.report.render.outline import Figure
-from nullarm.report.render.quantities import interval_name, number
+from nullarm.report.render.quantities import counted, interval_name, number
 from nullarm.report.render.spans import Tone, line, name
 from nullarm.report.verdict import Contrast, EndpointResult, Ranking
 
@@ -48,16 +48,17 @@ def row(label: str, pair: Contrast, note: str, tone: Tone) -> Row:
 
 def _slopes(result: EndpointResult) -> list[Chart]:
     metric = result.metric or "value"
-    alt = f"{metric} in each arm, with one line for each seed."
-    return [Slopes(alt, result.values, metric, result.better)] if any(result.values.values()) else []
+    alt = f"{metric} on each seed, in each arm."
+    paired = bool(result.contrasts[0].differences)
+    return [Slopes(alt, result.values, metric, result.better, paired)] if any(result.values.values()) else []
 
 
 def _paired(result: EndpointResult) -> Figure:
     pair = result.contrasts[0]
-    wins = "" if pair.wins is None else f"better on {pair.wins:,} of {len(pair.differences):,} seeds"
+    wins = "" if pair.wins is None else f"better on {pair.wins:,} of {counted(len(pair.differences), 'seed')}"
     axis = f"difference in {result.metric or 'value'}"
     differences = Forest(
-        alt=f"Per-seed {axis}, {pair.arm} minus {pair.against}: the mean is {number(pair.estimate)}.",
+        alt=f"The {axis}, {pair.arm} minus {pair.against}: the mean is {number(pair.estimate)}.",
         rows=[row("", pair, wins, "plain")],
         axis=axis,
         better=result.better,
@@ -66,11 +67,16 @@ def _paired(result: EndpointResult) -> Figure:
     )
     ordered = {arm: result.values[arm] for arm in (pair.against, pair.arm) if arm in result.values}
     caption = line(
-        "Each line joins the two runs of one seed. The second plot shows ",
+        "Each line joins the two runs of one seed."
+        if pair.differences
+        else "The arms are not paired by seed.",
+        " The second plot shows ",
         name(pair.arm),
         " minus ",
         name(pair.against),
-        " on each seed, and the mean of those differences.",
+        " on each seed, and the mean of those differences."
+        if pair.differences
+        else ", as a difference of means.",
     )
     return Figure([*_slopes(result.model_copy(update={"values": ordered})), differences], caption)
 

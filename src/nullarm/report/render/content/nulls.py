@@ -1,6 +1,7 @@
 """Null arms: whether an arm that should show nothing shows the effect."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nullarm.report.render.charts import Forest, Row
 from nullarm.report.render.content import conditions, figures
@@ -32,7 +33,7 @@ def nulls(verdict: Verdict) -> Iterator[Block]:
         most = conditions.MOST_CHARTS
         caption = line(
             "Null arms beside the real effect.",
-            " A null arm whose mean lies in a shaded zone meets that part of its stop rule."
+            " A null arm whose mean lies in the shaded stop zone meets that part of its stop rule."
             * any(chart.zone for chart in charts),
             f" The first {most} of {len(charts):,} plots are drawn." * (len(charts) > most),
         )
@@ -58,41 +59,44 @@ def _null(null: NullArm) -> Iterator[Block]:
 def _effect(result: EndpointResult) -> tuple[str, Tone]:
     if result.passed is None:
         return "not tested", "muted"
-    return ("significant", "bad") if result.passed else ("not significant", "plain")
+    return ("significant", "bad") if result.passed else ("not significant", "good")
 
 
 def _stop_charts(verdict: Verdict) -> Iterator[Forest]:
     for arm, null in sorted(verdict.nulls.items(), key=lambda each: each[1].status != "reproduces"):
         for key, rule in null.stop.items():
             for each in rule.comparisons:
-                note = "null arm, in the zone" if each.holds else "null arm"
-                own = Row(arm, each.observed, each.values, tone="bad" if each.holds else "plain", note=note)
-                rows = [*_treatments(verdict, arm, each), own]
-                yield conditions.gauge(f"stop rule {key}", each, rows, "stop rule holds here", "bad")
+                tone: Tone = "bad" if each.holds else "good"
+                own = Row(arm, each.observed, each.values, tone=tone, note="null arm")
+                metric = _metric(verdict, arm, each)
+                rows = [*_treatments(verdict, metric), own]
+                chart = conditions.gauge(f"{key}: {each.text}", each, rows, "stop zone", "bad")
+                yield replace(chart, axis=metric or "observed value")
 
 
-def _treatments(verdict: Verdict, null: str, comparison: Comparison) -> list[Row]:
-    """The real arms on the same axis, when the comparison reads one metric of the null arm."""
+def _metric(verdict: Verdict, null: str, comparison: Comparison) -> str:
+    """The one metric of the null arm whose mean the comparison reads, if there is one."""
     metrics = verdict.arms[null].metrics if null in verdict.arms else {}
     observed = sorted(comparison.values)
     for metric, values in metrics.items():
         if observed and metric in comparison.text and sorted(values.values()) == observed:
-            real = {
-                arm: list(summary.metrics[metric].values())
-                for arm, summary in verdict.arms.items()
-                if summary.role in ("treatment", "noise-floor") and summary.metrics.get(metric)
-            }
-            return [
-                Row(arm, mean(points), points, tone="good", note=verdict.arms[arm].role)
-                for arm, points in list(real.items())[:_MOST_TREATMENTS]
-            ]
-    return []
+            return metric
+    return ""
+
+
+def _treatments(verdict: Verdict, metric: str) -> list[Row]:
+    rows = [
+        Row(arm, mean(values.values()), list(values.values()), note=summary.role)
+        for arm, summary in verdict.arms.items()
+        if summary.role in ("treatment", "noise-floor") and (values := summary.metrics.get(metric))
+    ]
+    return rows[:_MOST_TREATMENTS]
 
 
 def _effect_charts(verdict: Verdict) -> Iterator[Forest]:
     for key, real in verdict.endpoints.items():
         rows = [
-            figures.row(arm, result.contrasts[0], f"null arm, {_effect(result)[0]}", _effect(result)[1])
+            figures.row(arm, result.contrasts[0], f"null, {_effect(result)[0]}", _effect(result)[1])
             for arm, null in verdict.nulls.items()
             if (result := null.endpoints.get(key)) and result.contrasts
         ]
@@ -100,7 +104,7 @@ def _effect_charts(verdict: Verdict) -> Iterator[Forest]:
             pair = real.contrasts[0]
             yield Forest(
                 alt=f"Endpoint {key}: the real effect beside the same test on each null arm.",
-                rows=[figures.row(pair.arm, pair, "real effect", "good"), *rows],
+                rows=[figures.row(pair.arm, pair, "real effect", "plain"), *rows],
                 axis=f"difference in {real.metric or 'value'} from {pair.against}",
                 better=real.better,
                 title=f"endpoint {key}",

@@ -30,7 +30,10 @@ def per_seed(result: EndpointResult, detail: bool) -> Table:
     seeds = list(dict.fromkeys(seed for values in result.values.values() for seed in values))
     upright = len(seeds) > _MOST_COLUMNS >= len(series)
     shown = seeds[: _MOST_SEEDS if upright else _MOST_COLUMNS]
-    cut = f" (the first {len(shown)} of {len(seeds):,} seeds; mean and sd are of all)" * (shown != seeds)
+    cut = (
+        f" (the first {len(shown)} of {len(seeds):,} seeds; mean and sd are of all, and --json lists them)"
+        * (shown != seeds)
+    )
     grid: list[list[str | Line]] = [
         ["" if upright else "arm", "mean", "sd", *(f"seed {seed}" for seed in shown)],
     ]

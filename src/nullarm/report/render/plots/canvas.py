@@ -22,6 +22,7 @@ from nullarm.report.render.quantities import counted
 from nullarm.report.render.spans import Tone, visible
 
 T = TypeVar("T")
+Keys = list[tuple[Artist, str]]  # The entries of a legend.
 
 WIDTH = 330  # Lengths are in points.
 CHARACTER = 5.0  # A generous mean width.
@@ -36,6 +37,7 @@ COLOURS: dict[Tone, str] = {
     "muted": "#8b929d",
 }
 QUIET = "#5b6472"
+HINTS = {"lower": "← lower is better", "higher": "higher is better →"}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "nullarm",
@@ -86,8 +88,10 @@ class Canvas:
         """Text at a place given in points from the bottom left corner."""
         self.figure.text(x / WIDTH, y / self.height, text, **look)
 
-    def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
+    def legend(self, entries: Keys) -> None:
         """A row of keys along the bottom edge."""
+        if not entries:
+            return
         self.figure.legend(
             [key for key, _ in entries],
             [label for _, label in entries],
@@ -133,15 +137,19 @@ def limits(values: Sequence[float], pad: float) -> tuple[float, float]:
     return low - room, high + room
 
 
-def mark(axis: Axis, low: float, high: float, most: int) -> list[str]:
-    """Put round ticks on the axis, each with its whole value rather than an offset, and give their labels."""
+def mark(axis: Axis, low: float, high: float, most: int) -> None:
+    """Put round ticks on the axis, each with its whole value rather than an offset."""
     found = MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high)
     ticks = [0.0 if abs(tick) < (high - low) * 1e-9 else float(tick) for tick in found if low <= tick <= high]
-    labels = [f"{tick:.13g}".replace("-", "−") for tick in ticks]
-    if most > 2 and max(map(len, labels), default=0) > 9:
-        return mark(axis, low, high, 2)
-    axis.set_ticks(ticks, labels)
-    return labels
+    labels = [f"{tick:.13g}" for tick in ticks]
+    if not any("e" in label for label in labels):
+        decimals = max((len(label.partition(".")[2]) for label in labels), default=0)
+        labels = [f"{tick:.{decimals}f}" if tick else "0" for tick in ticks]
+    labels = [label.replace("-", "−") for label in labels]
+    if most > 3 and sum(map(len, labels)) > 6 * most:
+        mark(axis, low, high, 3)
+    else:
+        axis.set_ticks(ticks, labels)
 
 
 def shortened(text: str, room: float) -> str:

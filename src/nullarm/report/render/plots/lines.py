@@ -1,22 +1,24 @@
 """Plots that follow each seed across arms, or each arm across orders."""
 
 from itertools import pairwise
+from math import isfinite
 from typing import Any
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from nullarm.report.render.charts import Ranks, Slopes
+from nullarm.report.render.charts import Better, Ranks, Slopes
 from nullarm.report.render.plots.canvas import (
     COLOURS,
+    HINTS,
     LINE,
     MOST_ROWS,
     MOST_SEEDS,
     QUIET,
     WIDTH,
     Canvas,
+    Keys,
     Plot,
     drawable,
     extent,
@@ -38,62 +40,77 @@ _MOST_SEGMENTS = 600
 
 
 def slopes(chart: Slopes) -> Plot:
-    arms = list(chart.values)
     every_seed = list(dict.fromkeys(seed for values in chart.values.values() for seed in values))
-    seeds = thinned(every_seed, max(min(MOST_SEEDS, _MOST_SEGMENTS // len(arms)), 2))
-    columns = [
-        {seed: values[seed] for seed in seeds if seed in values and drawable(values[seed])}
-        for values in chart.values.values()
-    ]
+    seeds = thinned(every_seed, max(min(MOST_SEEDS, _MOST_SEGMENTS // len(chart.values)), 2))
+    columns = [{seed: values[seed] for seed in seeds if seed in values} for values in chart.values.values()]
     means = [(x, mean(values.values())) for x, values in enumerate(chart.values.values())]
     means = [(x, y) for x, y in means if drawable(y)]
-    points = [(x, y) for x, column in enumerate(columns) for y in column.values()]
-    low, high = limits([y for _, y in points + means], 0.08)
+    points = [(x, y) for x, column in enumerate(columns) for y in column.values() if drawable(y)]
+    diverged = [
+        x for x, column in enumerate(columns) if chart.better and not all(map(isfinite, column.values()))
+    ]
+    low, high = limits([y for _, y in points + means], 0.2 if diverged else 0.08)
+    worst = low if chart.better == "higher" else high
+    placed = [
+        {
+            seed: y if isfinite(y) else worst
+            for seed, y in column.items()
+            if drawable(y) or (x in diverged and not isfinite(y))
+        }
+        for x, column in enumerate(columns)
+    ]
 
+    canvas = _frame(chart, low, high)
+    axes, dense = canvas.axes, len(columns) > _MOST_LABELS
+    keys = _seed_lines(axes, placed, chart.better) if chart.paired else []
+    if points and not dense:
+        dots = axes.plot(*zip(*points, strict=True), "o", color=QUIET, ms=3, markeredgewidth=0, alpha=0.7)
+        keys = keys or [(dots[0], "one seed")]
+    if means:
+        marks = axes.plot(*zip(*means, strict=True), "D", color=COLOURS["plain"], ms=1.5 if dense else 4)
+        keys.append((marks[0], "mean"))
+    if diverged:
+        marks = axes.plot(diverged, [worst] * len(diverged), "x", color=COLOURS["bad"], ms=6, clip_on=False)
+        keys.append((marks[0], "diverged"))
+    canvas.legend(keys)
+    notes = [
+        f"{len(seeds)} of {len(every_seed):,} seeds are drawn; means are of all." * (seeds != every_seed),
+        "A diverged run has no value, and is drawn at the worse edge." * bool(diverged),
+        undrawn(sum(map(len, columns)) - sum(map(len, placed))),
+    ]
+    return canvas.plot(chart.alt, notes)
+
+
+def _frame(chart: Slopes, low: float, high: float) -> Canvas:
+    """Labelled axes, with the arms along the bottom."""
+    arms = list(chart.values)
     labelled = thinned(range(len(arms)), _MOST_LABELS)
     room = (WIDTH - 80) / len(labelled)
     upright = extent(*arms) <= room or len(arms) <= 3
     labels = [folded(arms[x], room) if upright else shortened(arms[x], 90) for x in labelled]
     depth = LINE * (1 + any("\n" in label for label in labels)) if upright else extent(*labels) * 0.65 + 8
-    canvas = Canvas(_HEIGHT, left=68, bottom=depth + 26, top=8)
-    axes = canvas.axes
-    mark(axes.yaxis, low, high, 5)
+    canvas = Canvas(_HEIGHT, left=74, bottom=depth + 26, top=8)
+    mark(canvas.axes.yaxis, low, high, 5)
     slant: dict[str, Any] = {} if upright else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(labelled, labels, **slant)
-    axes.set(xlim=(-0.5, len(arms) - 0.5), ylim=(low, high))
+    canvas.axes.set_xticks(labelled, labels, **slant)
+    canvas.axes.set(xlim=(-0.5, len(arms) - 0.5), ylim=(low, high))
     middle = depth + 26 + _HEIGHT / 2
     canvas.write(6, middle, shortened(chart.metric, _HEIGHT), rotation=90, ha="center", va="center")
     if chart.better:
-        hint = {"lower": "← lower is better", "higher": "higher is better →"}[chart.better]
+        hint = HINTS[chart.better]
         canvas.write(17, middle, hint, rotation=90, ha="center", va="center", color=QUIET, fontsize=8)
+    return canvas
 
+
+def _seed_lines(axes: Axes, columns: list[dict[int, float]], better: Better | None) -> Keys:
     gains: Segments = []
     losses: Segments = []
     for x, (before, after) in enumerate(pairwise(columns)):
         for seed in (seed for seed in before if seed in after):
             change = after[seed] - before[seed]
-            improves = {"lower": change < 0, "higher": change > 0, None: True}[chart.better]
+            improves = {"lower": change < 0, "higher": change > 0, None: True}[better]
             (gains if improves else losses).append(((x, before[seed]), (x + 1, after[seed])))
-    keys = _segments(
-        axes, gains, losses, ("seed improves" if chart.better else "one seed", "does not improve")
-    )
-    dense = len(arms) > _MOST_LABELS
-    if points and not dense:
-        axes.plot(*zip(*points, strict=True), "o", color=QUIET, markersize=3, markeredgewidth=0, alpha=0.7)
-    if means:
-        look: dict[str, Any] = {
-            "markersize": 2 if dense else 5,
-            "markeredgecolor": "white",
-            "markeredgewidth": 0.5 * (not dense),
-        }
-        keys.append((axes.plot(*zip(*means, strict=True), "D", color=COLOURS["plain"], **look)[0], "mean"))
-    if keys:
-        canvas.legend(keys)
-    notes = [
-        f"{len(seeds)} of {len(every_seed):,} seeds are drawn; means are of all." * (seeds != every_seed),
-        undrawn(sum(not drawable(value) for values in chart.values.values() for value in values.values())),
-    ]
-    return canvas.plot(chart.alt, notes)
+    return _segments(axes, gains, losses, ("seed improves" if better else "one seed", "does not improve"))
 
 
 def ranks(chart: Ranks) -> Plot:
@@ -129,16 +146,13 @@ def ranks(chart: Ranks) -> Plot:
             if place < len(labels):
                 axes.text(edge, place, labels[place], ha=side, va="center")
     canvas.write(2, canvas.height - 15, "rank", color=QUIET)
-    if keys:
-        canvas.legend(keys)
+    canvas.legend(keys)
     return canvas.plot(chart.alt, [f"{MOST_ROWS} of {count:,} ranks are named." * dense])
 
 
-def _segments(
-    axes: Axes, solid: Segments, dashed: Segments, labels: tuple[str, str]
-) -> list[tuple[Artist, str]]:
+def _segments(axes: Axes, solid: Segments, dashed: Segments, labels: tuple[str, str]) -> Keys:
     """Draw what went as predicted and what did not, and give the keys to those that occur."""
-    keys: list[tuple[Artist, str]] = []
+    keys: Keys = []
     opacity = 0.8 if len(solid) + len(dashed) <= 40 else 0.45
     for segments, colour, dashes, label in (
         (solid, COLOURS["good"], (0, ()), labels[0]),
