@@ -107,8 +107,8 @@ def _table(table: Table, width: int | None, indent: str) -> Iterator[Text]:
     else:
         # Too wide for columns: each row becomes a sentence that names its cells.
         for row in rows:
-            named = (Text.assemble(label, " ", cell) for label, cell in zip(head, row, strict=True) if cell)
-            yield from _wrapped(Text(", ").join(named), width, indent + "- ")
+            named = (Text.assemble(label, ": ", cell) for label, cell in zip(head, row, strict=True) if cell)
+            yield from _wrapped(Text("; ").join(named), width, indent + "- ")
     if omitted := table.omitted + len(table.rows) - len(rows):
         yield Text(f"{indent}and {counted(omitted, 'more row')} in the full report", "dim")
 
