@@ -99,7 +99,7 @@ class _Reader:
         if arm is not None and self.arms and arm not in self.arms and fold(arm).rstrip(":") in _TOTALS:
             return None
         seed = self._number(row, "seed", cells["seed"]) if "seed" in cells else None
-        if seed is not None and seed.is_finite() and seed == seed.to_integral_value():
+        if seed is not None and seed.is_finite() and seed.adjusted() < 100 and seed == int(seed):
             if arm is None:
                 raise self._error(row, "the `arm` cell is empty. Name the arm on every row.")
             return arm, int(seed)
