@@ -32,3 +32,4 @@ class Observation:
     written: list[str] = field(default_factory=list)  # Files written, relative to `root` and under it.
     stopped: bool = False  # `stop_after` ended the work.
     crashed: str | None = None  # Why a process that was training did not finish.
+    trace: dict[str, Any] = field(default_factory=dict)  # What the rules need to compare facts fairly.

@@ -11,7 +11,7 @@ _ALWAYS = {
 }  # fmt: skip
 # In this field a "token" is usually a piece of text, and a "key" is usually a column's name.
 _TEXT_TOKEN = {
-    "additional", "answer", "audio", "bos", "boi", "class", "cls", "control", "end", "eoi", "eos", "eot", "fim",
+    "additional", "answer", "audio", "bos", "class", "cls", "control", "end", "eoi", "eos", "eot", "fim",
     "first", "image", "last", "mask", "next", "pad", "padding", "per", "prefix", "response", "sep", "special",
     "start", "stop", "suffix", "think", "trigger", "unk", "video",
 }  # fmt: skip

@@ -1,1 +1,53 @@
-"""The four rules, as pure functions of receipts."""
+"""The four rules, as pure functions of what was declared and what was witnessed."""
+
+from collections.abc import Collection, Sequence
+
+from nullarm.rules import healthy, matched
+from nullarm.rules.delivered import delivered
+from nullarm.rules.effective import effective
+from nullarm.rules.evidence import Declared, Difference, Findings, Problem, Witnessed
+from nullarm.rules.expectations import check_expectation
+from nullarm.rules.ledger import Ledger
+
+__all__ = ["Declared", "Difference", "Findings", "Problem", "Witnessed", "check_expectation", "judge"]
+
+
+def judge(
+    declared: Sequence[Declared],
+    runs: Sequence[Witnessed],
+    *,
+    accept: Collection[str] = (),
+    divergence: bool = False,
+) -> Findings:
+    """Apply the four rules to the runs that have finished, in time about linear in their number.
+
+    `accept` names facts, or prefixes of them, that an amendment has overruled. With `divergence`, a run that
+    was not finite is listed in `Findings.diverged` and is no problem.
+    """
+    arms = {arm.name: arm for arm in declared}
+    place = {name: index for index, name in enumerate(arms)}
+    runs = sorted(runs, key=lambda run: (place[run.arm], run.seed, run.part))
+    findings, ledger = Findings(), Ledger(accept)
+    diverged = dict.fromkeys((run.arm, run.seed) for run in runs if healthy.divergence(run))
+    delivered(arms, runs, ledger)
+    matched.between_arms(arms, runs, ledger, findings)
+    matched.between_seeds(arms, runs, ledger)
+    effective(arms, [run for run in runs if (run.arm, run.seed) not in diverged], ledger)
+    for run in runs:
+        healthy.healthy(run, arms[run.arm], ledger, divergence)
+    findings.problems = ledger.problems()
+    findings.diverged = list(diverged) if divergence else []
+    findings.unobserved = _unobserved(runs)
+    return findings
+
+
+def _unobserved(runs: Sequence[Witnessed]) -> dict[str, str]:
+    """A part that only gathers is not blind to training, so long as another part of its run trained."""
+    trained = {(run.arm, run.seed) for run in runs if "training" not in run.observation.unobserved}
+    found = {
+        name: why
+        for run in reversed(runs)
+        for name, why in run.observation.unobserved.items()
+        if name != "training" or (run.arm, run.seed) not in trained
+    }
+    return dict(sorted(found.items()))

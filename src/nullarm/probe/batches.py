@@ -1,0 +1,230 @@
+"""The batches that reached the model, as hashes of rows that ignore batching and padding.
+
+A step only copies its batch, on the batch's own device. Copies are hashed many at a time, so that a GPU
+is waited for once in hundreds of steps.
+"""
+
+import hashlib
+import itertools
+from array import array
+from collections import Counter
+from typing import Any, NamedTuple
+
+from .tensors import Tensor, feed, mix, multipliers, row_hashes, torch
+
+IGNORED = -100
+_WIDEST = 1024  # Wider rows of numbers, such as images, are sampled.
+_HEAD = 65_536  # Rows kept in order, to tell a shuffle from a cycle.
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    others: tuple[Tensor, ...] = ()
+    mask: Tensor | None = None
+    positions: Tensor | None = None
+    labels: Tensor | None = None
+
+
+def pick(args: tuple[Any, ...], kwargs: dict[str, Any], kind: type) -> Batch | None:
+    """The data among a module's arguments. An activation of an earlier module is not data."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], kind):
+        only: Tensor = args[0]
+        return Batch(only) if only.grad_fn is None and only.dim() else None
+    if args and hasattr(args[0], "keys"):
+        args, kwargs = args[1:], {**args[0], **kwargs}
+    elif args and isinstance(args[0], (list, tuple)):
+        args = (*args[0], *args[1:])
+    named: dict[str, Tensor] = {key: item for key, item in kwargs.items() if isinstance(item, kind)}
+    mask, positions = named.pop("attention_mask", None), named.pop("position_ids", None)
+    labels = named.pop("labels", None)
+    tensors: list[Tensor] = [item for item in args if isinstance(item, kind)]
+    tensors += [named[key] for key in sorted(named, key=lambda key: (key != "input_ids", key))]
+    tensors = [tensor for tensor in tensors if tensor.dim()]
+    if not tensors or tensors[0].grad_fn is not None:
+        return None
+    first = tensors[0]
+    if _is_tokens(first):
+        mask, positions = (t if t is not None and t.shape == first.shape else None for t in (mask, positions))
+        return Batch(first, (), mask, positions if mask is None else None, labels)
+    others = tuple(t for t in tensors[1:] if t.grad_fn is None and len(t) == len(first))
+    return Batch(first, others, None, None, labels)
+
+
+def _is_tokens(tensor: Tensor) -> bool:
+    return tensor.dim() == 2 and tensor.dtype in (torch().int64, torch().int32)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.numel() > _WIDEST * tensor.shape[0] and not _is_tokens(tensor):
+        tensor = tensor.flatten(1)
+        tensor = tensor[:, :: (tensor.shape[1] // _WIDEST) | 1]
+    return tensor.clone()
+
+
+def _aligned(target: Tensor, inputs: Tensor) -> Tensor | None:
+    """A loss function's target with one row for each of the batch's, if that is how it was made."""
+    rows = inputs.shape[0]
+    if target.dim() and target.shape[0] == rows:
+        return target
+    if _is_tokens(inputs) and target.numel() in (inputs.numel(), inputs.numel() - rows):
+        return target.reshape(rows, -1)
+    return None
+
+
+class _Tally:
+    """How often each hash was met, in memory that grows with the distinct ones."""
+
+    def __init__(self) -> None:
+        self.values: list[Tensor] = []
+        self.counts: list[Tensor] = []
+        self.room = 1 << 20
+
+    def add(self, hashes: Tensor) -> None:
+        self.values.append(hashes)
+        self.counts.append(torch().ones_like(hashes))
+        self.room -= len(hashes)
+        if self.room < 0:
+            self.room = max(1 << 20, len(self.compact()[0]))
+
+    def compact(self) -> tuple[Tensor, Tensor]:
+        values, index = torch().cat(self.values).unique(return_inverse=True)
+        counts = torch().zeros_like(values).index_add_(0, index, torch().cat(self.counts))
+        self.values, self.counts = [values], [counts]
+        return values, counts
+
+
+class Batches:
+    def __init__(self) -> None:
+        self.pending: list[tuple[Any, ...]] = []
+        self.elements = 0
+        self.sizes = array("q")
+        self.order = hashlib.sha256()
+        self.head: list[int] = []
+        self.rows, self.pairs = _Tally(), _Tally()
+        self.targeted = True
+        self.dtypes: set[str] = set()
+        self.lengths: Counter[int] = Counter()
+        self.tokens: Counter[str] = Counter()
+
+    def add(self, batch: Batch, target: Tensor | None, ignored: int, pad: int) -> None:
+        inputs, others, mask, positions, labels = batch
+        if labels is not None:
+            target, ignored = labels, IGNORED
+        if target is not None:
+            target = _aligned(target, inputs)
+        parts = [None if t is None else _copy(t) for t in (inputs, target, mask, positions, *others)]
+        self.pending.append((ignored, pad, parts))
+        self.sizes.append(inputs.shape[0])
+        self.elements += inputs.numel() if inputs.dim() < 3 else _WIDEST * inputs.shape[0]
+        if len(self.pending) >= 256 or self.elements > (1 << 18 if inputs.is_cpu else 1 << 25):
+            self.flush()
+
+    def flush(self) -> None:
+        def layout(entry: tuple[Any, ...]) -> object:
+            return entry[:2], [t if t is None else (t.shape[1:], t.dtype, t.device) for t in entry[2]]
+
+        pending, self.pending, self.elements = self.pending, [], 0
+        for _, group in itertools.groupby(pending, layout):
+            entries = list(group)
+            columns = zip(*(entry[2] for entry in entries), strict=True)
+            inputs, target, mask, positions, *others = (
+                None if column[0] is None else torch().cat(column).cpu() for column in columns
+            )
+            if _is_tokens(inputs):
+                sizes = [len(entry[2][0]) for entry in entries]
+                rows, targets = self._sequences(inputs, target, mask, positions, sizes, *entries[0][:2])
+            else:
+                rows, targets = self._numbers(inputs, others), None if target is None else row_hashes(target)
+            feed(self.order.update, rows)
+            self.head += rows[: max(0, _HEAD - len(self.head))].tolist()
+            self.rows.add(rows)
+            self.targeted = self.targeted and targets is not None
+            if self.targeted:
+                self.pairs.add(mix(rows + 3 * targets) if targets is not None else rows)
+
+    def _numbers(self, inputs: Tensor, others: list[Tensor]) -> Tensor:
+        self.dtypes.add(str(inputs.dtype))
+        rows = row_hashes(inputs)
+        for other in others:
+            rows = mix(rows) + row_hashes(other)
+        return rows
+
+    def _sequences(
+        self,
+        ids: Tensor,
+        target: Tensor | None,
+        mask: Tensor | None,
+        positions: Tensor | None,
+        sizes: list[int],
+        ignored: int,
+        pad: int,
+    ) -> tuple[Tensor, Tensor | None]:
+        lib, width = torch(), ids.shape[1]
+        labels = None
+        if target is not None and _is_tokens(target) and target.shape[1] in (width, width - 1) and width > 2:
+            labels = lib.nn.functional.pad(target, (width - target.shape[1], 0), value=ignored)
+        if mask is not None:
+            real = mask != 0
+        elif positions is not None:
+            real = lib.ones_like(ids, dtype=lib.bool)
+        else:
+            real = _up_to_last(ids != pad)
+            if labels is not None:
+                labelled = _up_to_last(labels != ignored)
+                real &= labelled | ~labelled[:, :1]
+        if positions is None or (target is not None and labels is None):
+            place = (real.cumsum(1) - 1).clamp_(min=0)
+            owner = lib.arange(len(ids), device="cpu")[:, None].expand_as(ids)
+        else:  # Packed rows: a sequence starts wherever the positions do.
+            place = positions.long()
+            starts = place == 0
+            starts[:, 0] = True
+            owner = starts.flatten().cumsum(0) - 1
+        owner = owner.flatten()
+        weights = multipliers(int(place.max()) + 1)[place]
+
+        def total(values: Tensor) -> Tensor:
+            return owner.new_zeros(int(owner[-1]) + 1).index_add_(0, owner, values.long().flatten())
+
+        lengths = total(real)
+        self.lengths.update(lengths.tolist())
+        rows = mix(total((ids + 1) * weights * real))
+        if labels is None:
+            if target is not None and _is_tokens(target):
+                target = (target + 1) * (target != ignored)
+            return rows, None if target is None else row_hashes(target)
+        supervised = (labels != ignored) & real
+        self.tokens["batches"] += len(sizes)
+        self.tokens["empty batches"] += sum(not part.any() for part in supervised.split(sizes))
+        self.tokens["rows"] += len(rows)
+        self.tokens["empty rows"] += int((total(supervised) == 0).sum())
+        supervised &= place > 0  # Nothing predicts a first token, however its label is written.
+        self.tokens["supervised"] += int(supervised.sum())
+        self.tokens["predicted"] += int((lengths - 1).clamp_(min=0).sum())
+        return rows, mix(total((labels + 1) * weights * supervised))
+
+    def report(self, stem: str) -> dict[str, Any]:
+        """A summary. The distinct rows go to files beside it, so that those of all ranks can be united."""
+        self.flush()
+        values, counts = self.rows.compact()
+        columns = {"rows": values, "counts": counts}
+        if self.targeted:
+            columns["pairs"] = self.pairs.compact()[0]
+        for name, column in columns.items():
+            with open(f"{stem}.{name}", "wb") as file:
+                feed(file.write, column)
+        return {
+            "order": hashlib.sha256(self.order.digest() + self.sizes.tobytes()).hexdigest()[:16],
+            "first": self.head[: self.sizes[0]],
+            "sizes": sorted(set(self.sizes)),
+            "targeted": self.targeted,
+            "dtypes": sorted(self.dtypes),
+            "lengths": sorted(self.lengths.items()),
+            "tokens": dict(self.tokens),
+        }
+
+
+def _up_to_last(flags: Tensor) -> Tensor:
+    return flags.flip(1).cumsum(1).flip(1) > 0

@@ -1,0 +1,299 @@
+"""Follows training in one process: module calls, then a backward pass, then a step.
+
+A call counts as training only if a backward pass depends on it, which sets evaluation, teachers and
+reference models aside. Each area of facts fails alone: it is reported as not observed, and training goes on.
+"""
+
+import contextlib
+import os
+import platform
+import sys
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .batches import IGNORED, Batch, Batches, pick
+from .gradients import Gradients, Inspection
+from .losses import Losses, reached
+from .models import Model, Models
+from .optimizers import Optimizers
+from .sampling import Sampling
+from .tensors import Tensor, fingerprint, torch
+from .weights import Weights
+
+_LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets", "lightning", "deepspeed")
+_PATIENCE = 200  # Steps at a rate of zero after which `stop_after` stops waiting for a real update.
+
+Call = tuple[Any, Model, Batch, int, int]  # The module, what is known of it, its batch, its span of nodes.
+
+
+class Training:
+    def __init__(
+        self, note: Callable[[str, Any], None], stop_after: int | None, stop: Callable[[], None], stem: str
+    ) -> None:
+        self.note, self.stop_after, self.stop, self.stem = note, stop_after, stop, stem
+        self.weights = Weights()
+        self.models = Models(self.weights)
+        self.gradients = Gradients(self.weights)
+        self.optimizers, self.batches = Optimizers(), Batches()
+        self.losses, self.sampling = Losses(), Sampling()
+        self.supplied: dict[str, dict[str, Any]] = {"facts": {}, "trace": {}, "unobserved": {}}
+        self.broken: dict[str, str] = {}
+        self.failure: str | None = None
+        self.inside = False
+        self.peeking = True
+        self.known: weakref.WeakKeyDictionary[Any, Model] = weakref.WeakKeyDictionary()
+        self.calls: deque[Call] = deque(maxlen=256)
+        self.strangers: weakref.WeakSet[Any] = weakref.WeakSet()  # Called, and not adopted yet.
+        self.idle: weakref.WeakSet[Any] = weakref.WeakSet()  # Called without gradients, before any update.
+        self.fresh = self.consulting = False
+        self.inspections: dict[int, Inspection] = {}
+        self.autocast: set[str] = set()
+        self.depth = self.backwards = self.rows = self.passes = self.consulted = self.frozen_due = 0
+        self.previous: tuple[Tensor, int] | None = None
+        self.updates: Counter[tuple[int, int]] = Counter()  # Backward passes and rows that made one update.
+        self.readings: set[int] = set()
+        self.rank, self.world = 0, 1
+
+    def _fail(self, area: str, error: Exception) -> None:
+        self.broken.setdefault(area, f"the probe failed with {type(error).__name__}")
+
+    def _try(self, area: str, action: Callable[..., Any], *args: Any) -> Any:
+        if area not in self.broken:
+            try:
+                return action(*args)
+            except Exception as error:
+                self._fail(area, error)
+        return None
+
+    def peek(self) -> None:
+        lib = torch()
+        if lib._C._is_any_autocast_enabled() and lib.is_grad_enabled():
+            for device in ("cpu", "cuda", "xpu", "mps"):
+                if lib.is_autocast_enabled(device):
+                    self.autocast.add(str(lib.get_autocast_dtype(device)).removeprefix("torch."))
+
+    def called(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], first: int | None) -> None:
+        """The script called a module. `first` is where its autograd nodes begin, if it made any."""
+        try:
+            model = self.known.get(module)
+            if model is None:
+                model = self.known[module] = Model(module)
+            if not model.weighted:
+                return
+            lib = torch()
+            last = lib.autograd._get_sequence_nr()
+            if first is None or first == last:
+                self.consulting = True
+                if not self.passes:
+                    self.idle.add(module)
+                return
+            if not model.adopted:
+                self.strangers.add(module)
+                self.fresh = True
+            self.peek()
+            if batch := pick(args, kwargs, lib.Tensor):
+                self.calls.append((module, model, batch, first, last))
+        except Exception as error:
+            self._fail("data", error)
+
+    def whole(self, module: Any) -> None:
+        """Follow a model as a whole, even if the script only calls its parts."""
+        self.known = weakref.WeakKeyDictionary([(module, Model(module)), *self.known.items()])
+        self.strangers.add(module)
+        self.fresh = True
+
+    @contextlib.contextmanager
+    def attempt(self, name: str, describe: Callable[[], None]) -> Iterator[None]:
+        """Around a trainer's loop. If it raises, the run has crashed, even if the script goes on."""
+        self._try("trainer", describe)
+        self.failure = None
+        try:
+            yield
+        except Exception as error:
+            self.failure = f"raised {type(error).__name__} in {name}"
+            raise
+
+    def before_backward(self, tensors: Any) -> None:
+        if not self.passes:
+            self._try("hardware", self._begin)
+        if self.fresh:
+            self._try("init", self._adopt_strangers)
+        self.passes += 1
+        self.consulted += self.consulting
+        self.consulting = False
+        try:
+            loss = tensors[0] if isinstance(tensors, (list, tuple)) else tensors
+            targets = self._try("loss", self.losses.read, loss) or []
+            if "data" not in self.broken:
+                self._consume(loss, targets)
+        except Exception as error:
+            self._fail("data", error)
+        self.calls.clear()
+        if self.inspections:
+            for key, inspection in list(self.inspections.items()):
+                if not self._try("gradients", inspection.before_backward):
+                    del self.inspections[key]
+                    self.peeking = False
+        if self.stop_after is not None and self.passes > self.stop_after and not self.optimizers.courses:
+            self.stop()  # The script updates its weights by hand.
+
+    def _begin(self) -> None:
+        self.note("training", True)
+        distributed = torch().distributed
+        if distributed.is_available() and distributed.is_initialized():
+            self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
+
+    def _adopt_strangers(self) -> None:
+        self.fresh = False
+        strangers = [module for module in self.known if module in self.strangers]  # In the order of calls.
+        self.strangers.clear()
+        for module in strangers:
+            self.models.adopt(module, self.known[module])
+        for module in list(self.idle):
+            self.models.consulted(module)
+        self.idle.clear()
+
+    def _consume(self, loss: Tensor, targets: list[tuple[Tensor, int]]) -> None:
+        calls: Any = self.calls
+        if len(calls) > 1:
+            found = reached(loss, [call[3:] for call in calls])
+            calls = [call for index, call in enumerate(calls) if index in found]
+        if not calls:
+            self.backwards = self.backwards or 1
+            return
+        entry, model = calls[0][:2]
+        target, ignored = targets[0] if len(targets) == len(calls) == 1 else (None, IGNORED)
+        before = self.rows
+        for module, _, batch, _, _ in calls:
+            inputs, previous = batch.inputs, self.previous
+            # A second pass over one batch (L-BFGS, SAM) is not more data.
+            if module is entry and not (
+                previous and previous[0] is inputs and previous[1] == inputs._version
+            ):
+                self.previous = inputs, inputs._version
+                self.batches.add(batch, target, ignored, model.pad)
+                self.rows += inputs.shape[0]
+                if self.peeking and model.time_first and inputs.dim() > 1:
+                    self.readings.add(inputs.shape[1])
+        if self.rows > before:
+            self.backwards += 1
+            self.sampling.consumed()
+            if model.modal:
+                self.models.ran(entry)
+
+    def after_backward(self) -> None:
+        for inspection in self.inspections.values():
+            self._try("gradients", inspection.after_backward)
+
+    def before_step(self, optimizer: Any) -> None:
+        self.depth += 1
+        if self.depth > 1:  # One optimizer wraps another.
+            return
+        try:
+            course = self.optimizers.of(optimizer)
+            if not course.rates:
+                if not self.passes:
+                    self._try("hardware", self._begin)
+                self._try("init", self._revisit)
+                self._try("init", self.weights.adopt_optimizer, optimizer)
+                course.read(optimizer)
+            self.optimizers.stepping(optimizer, course)
+        except Exception as error:
+            self._fail("optimizer", error)
+
+    def _revisit(self) -> None:
+        """Adapters may have been added or rescaled since a model was first seen."""
+        for module, model in list(self.known.items()):
+            if model.adopted:
+                self.models.adopt(module, model)
+
+    def after_step(self, optimizer: Any, skipped: bool = False) -> None:
+        self.depth -= 1
+        course = self.optimizers.live.get(id(optimizer))
+        if self.depth > 0 or course is None:
+            return
+        steps = len(course.rates)
+        course.real -= skipped
+        if self.backwards:
+            self.updates[self.backwards, self.rows] += 1
+            if steps == 1:
+                self.readings.update((self.rows, self.rows // self.backwards))
+            self.backwards = self.rows = 0
+            self.previous = None
+        if steps == 1 or steps + 1 >= course.due:
+            self._look_closely(optimizer, course, steps)
+        if self.optimizers.clock >= self.frozen_due:
+            self.frozen_due = self.optimizers.clock * 9 // 8 + 1
+            self._try("frozen", self.weights.check_frozen)
+        if self.stop_after is not None and max(course.real, steps - _PATIENCE) >= self.stop_after:
+            self.stop()
+
+    def _look_closely(self, optimizer: Any, course: Any, steps: int) -> None:
+        """Steps 1, 2, 3, 4, 8, 16 and so on get a look at every tensor."""
+        if steps == 1 or steps >= course.due:
+            self._try("init", self.weights.updated, optimizer)
+            self._try("optimizer", course.read, optimizer)
+            if inspection := self.inspections.pop(id(optimizer), None):
+                self._try("gradients", self.gradients.conclude, inspection, optimizer)
+            if steps in (8, 64, 512):
+                self._try("init", self._revisit)
+            course.due = steps + 1 if steps < 4 else steps * 2
+        if steps + 1 == course.due:
+            self.inspections[id(optimizer)] = Inspection(optimizer)
+        self.peeking = bool(self.inspections)
+
+    def abandon(self) -> None:
+        """In a forked child: the parent reports on these weights."""
+        self.weights.abandon()
+
+    def report(self, stopped: bool) -> dict[str, Any]:
+        if not hasattr(sys.modules.get("torch"), "__version__"):
+            return {}
+        lib = torch()
+        report: dict[str, Any] = {"facts": {}, "unobserved": {}, "health": {}, "trace": {}}
+        report |= {"ran": bool(self.known), "passes": self.passes, "rank": self.rank, "world": self.world}
+        parts = [self._try("optimizer", self.optimizers.report, stopped)]
+        if self.passes or self.optimizers.clock:
+            parts += [
+                self._try("init", self.weights.report),
+                self._try("init", self.models.report),
+                self._try("loss", self.losses.report),
+                self._try("gradients", self.gradients.report),
+                self._try("data", self._data),
+                {
+                    "facts": {"autocast": "+".join(sorted(self.autocast)) or "off"}
+                    if self.batches.sizes
+                    else {}
+                },
+                {"facts": _versions(), "unobserved": self.broken},
+            ]
+        for part in filter(None, [*parts, self.supplied]):
+            for key, value in part.items():
+                report[key] = {**report[key], **value} if isinstance(report.get(key), dict) else value
+        gpus = [device for device in report.pop("devices", ()) if device.startswith("cuda")]
+        report["hardware"] = {
+            "machine": platform.machine(),
+            "cores": os.cpu_count(),
+            "threads": lib.get_num_threads(),
+            "devices": [lib.cuda.get_device_name(device) for device in gpus] or ["cpu"],
+        }
+        return report
+
+    def _data(self) -> dict[str, Any]:
+        if not self.batches.sizes:
+            return {"unobserved": {"data": "no batch was seen to reach a module outside compiled code"}}
+        summary = self.batches.report(self.stem)
+        generator = fingerprint(torch().get_rng_state())
+        summary |= self.sampling.report(self.batches.head, bool(summary["lengths"]), generator)
+        summary["accumulation"] = max((passes for passes, _ in self.updates), default=1)
+        summary["readings"] = sorted(self.readings | {rows for _, rows in list(self.updates)[:1]})
+        summary["derived"] = self.consulted > self.passes / 2
+        return {"batches": summary}
+
+
+def _versions() -> dict[str, str]:
+    found = {name: vars(sys.modules[name]).get("__version__") for name in _LIBRARIES if sys.modules.get(name)}
+    found["python"] = platform.python_version()
+    return {f"versions.{name}": str(version) for name, version in found.items() if version}
