@@ -49,7 +49,7 @@ class Adapters:
         self.rescaled = False
 
     def adopt(self, model: Any, weights: Weights) -> None:
-        configs = {}
+        configs: dict[str, Any] = {}
         for path, layer in model.named_modules():
             configs.update(vars(layer).get("peft_config") or {})
             for a, b, numbers in _read(layer):
@@ -83,7 +83,7 @@ class Adapters:
                 self.unmatched[fact] = sorted(idle)
 
     def _by_layer(self, key: str) -> Any:
-        """One number if all layers agree, or else the number under the shortest names that tell them apart."""
+        """One number if all layers agree, or else each under the shortest name that tells it apart."""
         values = {name: numbers[key] for name, numbers in self.layers.items()}
         if len(set(values.values())) == 1:
             return next(iter(values.values()))

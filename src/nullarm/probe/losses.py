@@ -32,8 +32,9 @@ _PENALTIES = {"mse": "l2_penalty", "l1": "l1_penalty"}
 _LINEAR = frozenset(
     f"{name}Backward{variant}"
     for name in (
-        "Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Mean", "Sum", "Stack", "Cat", "ToCopy", "View", "UnsafeView",
-        "Squeeze", "Unsqueeze", "Clone", "Alias", "Gather", "Index", "Slice", "Select", "Split", "MaskedFill",
+        "Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Mean", "Sum", "Stack", "Cat", "ToCopy", "View",
+        "UnsafeView", "Squeeze", "Unsqueeze", "Clone", "Alias", "Gather", "Index", "Slice", "Select", "Split",
+        "MaskedFill",
     )
     for variant in "01"
 )  # fmt: skip

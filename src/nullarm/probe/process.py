@@ -84,9 +84,14 @@ def _begin(watch: Watch) -> None:
     os._exit = _exit_now
     sys.exit = _exit_later
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: _current and _begin(_current.watch))
+        os.register_at_fork(after_in_child=_forked)
     when_imported("torch", hooks.attach)
     libraries.attach(_read)
+
+
+def _forked() -> None:
+    if _current is not None:
+        _begin(_current.watch)
 
 
 def _end(stopped: bool = False) -> None:

@@ -7,7 +7,7 @@ from nullarm.rules.delivered import delivered
 from nullarm.rules.effective import effective
 from nullarm.rules.evidence import Declared, Difference, Findings, Problem, Witnessed
 from nullarm.rules.expectations import check_expectation
-from nullarm.rules.ledger import Ledger
+from nullarm.rules.ledger import Ledger, or_accept
 
 __all__ = ["Declared", "Difference", "Findings", "Problem", "Witnessed", "check_expectation", "judge"]
 
@@ -34,7 +34,8 @@ def judge(
     matched.between_seeds(arms, runs, ledger)
     effective(arms, [run for run in runs if (run.arm, run.seed) not in diverged], ledger)
     for run in runs:
-        healthy.healthy(run, arms[run.arm], ledger, divergence)
+        for name, cause, remedy in healthy.healthy(run, arms[run.arm], divergence):
+            ledger.alarm("healthy", name, cause, f"{remedy} {or_accept(name)}", run)
     findings.problems = ledger.problems()
     findings.diverged = list(diverged) if divergence else []
     findings.unobserved = _unobserved(runs)

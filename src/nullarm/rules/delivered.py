@@ -84,9 +84,7 @@ def _settings(run: Witnessed, arm: Declared, varied: set[str], ledger: Ledger) -
             continue
         cause = f"`{fact}` was {value_of(fact, seen)}, but `{run.arm}` sets `{setting}` to {show(value)}."
         line = lines({fact: seen})[0]
-        otherwise = (
-            f"If it is meant to differ, add `{line}`." if line.startswith("expect") else or_accept(fact)
-        )
+        otherwise = f"If it should differ, add `{line}`." if line.startswith("expect") else or_accept(fact)
         ledger.alarm("delivered", fact, cause, f"Make the setting reach the training code. {otherwise}", run)
 
 
@@ -124,7 +122,8 @@ def _inputs(run: Witnessed, ledger: Ledger) -> None:
             others = (other for other in seen.opened if other in handed and not is_evaluation(other))
             instead = [] if any(handed[other] == kind for other in others) else instead
         if instead:
-            cause = f"`{run.arm}` was handed the input `{name}` and never read it; its `data` came from {some(instead, 3)}."
+            cause = f"`{run.arm}` was handed the input `{name}` and never read it; "
+            cause += f"its `data` came from {some(instead, 3)}."
             remedy = f"Make the script read the path that it is given. {or_accept('inputs')}"
             ledger.alarm("delivered", "inputs", cause, remedy, run)
 

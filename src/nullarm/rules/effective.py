@@ -165,6 +165,6 @@ def _samplers(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledger: L
                 f"and seed {run.seed} of `{run.arm}`, although the rows are shuffled."
             )
             remedy = (
-                "Seed the sampler from the run's seed, or, to share one order, add `expect: {order: fixed}`."
+                "Seed the sampler from the run's seed, or, if this is meant, add `expect: {order: fixed}`."
             )
             ledger.alarm("effective", "order", cause, remedy, twin, run)

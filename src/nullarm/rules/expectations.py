@@ -40,8 +40,8 @@ def check_expectation(fact: str, value: Any) -> None:
             raise ValueError(
                 f"`{fact}` is a number, or bounds such as {{min: 1, max: 2}}, not {show(value)}."
             )
-    elif fact in ("init", "order", "data") and not re.fullmatch(r"[0-9a-f]{16}", str(value)):
-        if (fact, value) != ("order", FIXED):
+    elif fact in ("init", "order", "data") and (fact, value) != ("order", FIXED):
+        if not re.fullmatch(r"[0-9a-f]{16}", str(value)):
             raise ValueError(f"`{fact}` is a hash. To say that an arm changes it, write `varies: [{fact}]`.")
 
 

@@ -1,4 +1,4 @@
-"""What follows from what. Each line holds only while its condition does, so it excuses no more than it must."""
+"""What follows from what. Each line has a condition, so that it excuses no more than it must."""
 
 import math
 from collections.abc import Callable
@@ -135,6 +135,7 @@ def _line(causes: str, effects: str, when: Condition = _always) -> list[Follows]
     return [Follows(cause, tuple(effects.split()), when) for cause in causes.split()]
 
 
+_ADAPTER = "lora.rank lora.targets lora.layers"
 _SIZES = "model.parameters model.layers"
 _TENSORS = "trainable frozen"
 _BATCHING = "batch_size accumulation processes"
@@ -142,15 +143,15 @@ OPTIONS = "optimizer.*"  # Any option of an optimizer, but not its rate.
 
 # An undeclared difference is blamed on the earliest cause here, so causes come before their effects.
 TABLE = [
-    *_line("lora.rank lora.targets lora.layers", "lora.rank lora.scale lora.targets lora.layers model.dropout "
-           f"reference {_TENSORS}", _one_has_no_adapter),
+    *_line(_ADAPTER, f"{_ADAPTER} lora.scale model.dropout reference {_TENSORS}", _one_has_no_adapter),
     *_line("lora.alpha", "lora.scale", _one_formula),
     *_line("lora.targets", "lora.layers"),
-    *_line("lora.rank lora.targets lora.layers", "init trainable.parameters model.layers"),
+    *_line(_ADAPTER, "init trainable.parameters model.layers"),
     *_line("lora.targets lora.layers", _TENSORS, _other_tensors),
     *_line("model.dtype", "init init.frozen reference"),
     *_line("model.dtype autocast", "data data.targets order", _cast_inputs),
-    *_line(_SIZES, f"{_SIZES} init init.frozen trainable.parameters lora.layers model.dropout model.mode reference"),
+    *_line(_SIZES, f"{_SIZES} init init.frozen trainable.parameters lora.layers reference"),
+    *_line(_SIZES, "model.dropout model.mode"),
     *_line(_SIZES, f"{_TENSORS} lora.targets", _other_tensors),
     *_line("trainable", "frozen trainable.parameters init.frozen"),
     *_line("optimizer.type", OPTIONS, _class_defaults),

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from nullarm.errors import some
 from nullarm.rules.evidence import Declared, Witnessed
 from nullarm.rules.expectations import number
-from nullarm.rules.ledger import Ledger, or_accept
 from nullarm.rules.names import canonical, changed_by
 
 Symptom = tuple[str, str, str]  # Its name for `amend --accept`, the cause and the remedy.
@@ -25,16 +24,12 @@ def divergence(run: Witnessed) -> str | None:
     return None
 
 
-def healthy(run: Witnessed, arm: Declared, ledger: Ledger, may_diverge: bool) -> None:
+def healthy(run: Witnessed, arm: Declared, may_diverge: bool) -> list[Symptom]:
     empty = list(_supervision(run))
-    symptoms = empty
-    if not (cause := divergence(run)):
-        symptoms = empty or [*_movement(run, arm), *_stillness(run), *_loop(run)]
-    elif not may_diverge:
+    if cause := divergence(run):
         remedy = "Lower the rate or mend the loss, or register divergence as the study's worst outcome."
-        symptoms = [*empty, ("finite", cause, remedy)]
-    for name, cause, remedy in symptoms:
-        ledger.alarm("healthy", name, cause, f"{remedy} {or_accept(name)}", run)
+        return empty if may_diverge else [*empty, ("finite", cause, remedy)]
+    return empty or [*_movement(run, arm), *_stillness(run), *_loop(run)]
 
 
 def _names(names: list[str]) -> str:
@@ -83,13 +78,15 @@ def _movement(run: Witnessed, arm: Declared) -> Iterator[Symptom]:
         )
         yield "moved", cause, "Check that it is enabled, trainable and in the optimizer."
     elif not health["moved"] and not too_soon:
-        cause = f"The trained weights did not move: they ended as they began (`optimizer.lr` {seen.facts.get('optimizer.lr')})."
+        cause = "The trained weights did not move: they ended as they began"
+        cause += "." if seen.facts.get("optimizer.lr") else ", as `optimizer.lr` was 0 on every step."
         yield "moved", cause, "Check that they require gradients, are in the optimizer and are not reloaded."
     elif "optimizer.type" in seen.facts and not health["gradient"] and not seen.stopped:
         cause = "Every gradient that reached the optimizer was zero, so weights moved only by decay."
         yield "moved", cause, "Check that the loss depends on the model, and clear gradients after the step."
     elif health["left_out"]:
-        cause = f"{_names(health['left_out'])} got gradients and did not move: the optimizer holds the tensors that they replaced."
+        cause = f"{_names(health['left_out'])} got gradients and did not move: "
+        cause += "the optimizer holds the tensors that they replaced."
         yield "moved", cause, "Build the optimizer after the model is complete."
 
 
@@ -98,10 +95,11 @@ def _stillness(run: Witnessed) -> Iterator[Symptom]:
     if names := health.get("zeroed_moved"):
         decay = run.observation.facts.get("optimizer.weight_decay")
         agent = f"weight decay ({decay})" if decay else "momentum"
-        cause = f"Rows of {_names(names)} moved although the script zeroed their gradients to keep them frozen: {agent} still acts on them."
+        cause = f"Rows of {_names(names)} moved although the script zeroed their gradients to keep "
+        cause += f"them frozen: {agent} still acts on them."
         yield "frozen", cause, "Give that tensor a `weight_decay` of 0, or restore the rows after each step."
     elif names := health.get("stale_gradient"):
-        cause = f"The frozen weights {_names(names)} moved: they kept a gradient, so the optimizer still updates them."
+        cause = f"The frozen weights {_names(names)} moved: they kept a gradient, which is still applied."
         yield "frozen", cause, "Set their `.grad` to None when you freeze them."
     elif names := health.get("frozen_moved"):
         yield (
@@ -117,7 +115,8 @@ def _loop(run: Witnessed) -> Iterator[Symptom]:
         cause = "Gradients were never cleared, so each step also applied all the earlier ones."
         yield "gradients", cause, "Call `zero_grad()` once a step."
     if seen.facts.get("model.mode") == "train, then eval":
-        cause = "Training went on in evaluation mode, without dropout or batch statistics: `model.mode` is train, then eval."
+        cause = "Training went on in evaluation mode, without dropout or batch statistics: "
+        cause += "`model.mode` is train, then eval."
         yield "model.mode", cause, "Call `model.train()` after each evaluation."
     if seen.health.get("replicas_differ"):
         cause = (

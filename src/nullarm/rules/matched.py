@@ -174,8 +174,8 @@ def between_seeds(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledge
             pair.follow()
             for fact in pair.blame():
                 cause = (
-                    f"`{fact}` is {value_of(fact, pair.x)} at seed {pair.a.seed} and {value_of(fact, pair.y)} "
-                    f"at seed {run.seed} of `{name}`, and it is not something that a seed draws."
+                    f"`{fact}` is {value_of(fact, pair.x)} at seed {pair.a.seed} and "
+                    f"{value_of(fact, pair.y)} at seed {run.seed} of `{name}`, and a seed does not draw it."
                 )
                 remedy = f"{hint(fact)}Make the runs agree, or add `varies: [{fact}]` to `{name}`."
                 ledger.alarm("matched", fact, cause, remedy, pair.a, run)
@@ -196,7 +196,7 @@ def _odd_one_out(fact: str, runs: Sequence[Witnessed], ledger: Ledger) -> None:
         if odd.inputs != usual[0].inputs or shared is None or shared >= 0.3:
             continue
         cause = (
-            f"`{fact}` is {value_of(fact, x)} at seeds {some(run.seed for run in usual)} of `{odd.arm}`, so the "
-            f"seed does not draw it, yet it is {value_of(fact, y)} at seed {odd.seed}."
+            f"`{fact}` is {value_of(fact, x)} at seeds {some(run.seed for run in usual)} of `{odd.arm}`, "
+            f"so the seed does not draw it, yet it is {value_of(fact, y)} at seed {odd.seed}."
         )
         ledger.alarm("matched", fact, cause, f"Find what that run read instead. {or_accept(fact)}", odd)

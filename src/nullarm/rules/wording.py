@@ -33,12 +33,13 @@ def hint(fact: str) -> str:
 def value_of(fact: str, observation: Observation) -> str:
     value = observation.facts.get(fact)
     if fact == "data" and consumed(observation):
-        return f"{value[:8]} ({consumed(observation)['rows']} rows)"
+        return f"{str(value)[:8]} ({consumed(observation)['rows']} rows)"
     if fact == "config" and value:
         return some((f"{name} {hash_[:6]}" for name, hash_ in value.items()), 3)
     if fact == "schedule" and (curves := observation.trace.get("curves")) and set(curves[0]) != {1}:
         curve = curves[0]
-        return f"{show(value)} ({curve[0]:.3g}, {curve[len(curve) // 2]:.3g}, {curve[-1]:.3g}; mean {sum(curve) / len(curve):.3g})"
+        course = f"{curve[0]:.3g} → {curve[len(curve) // 2]:.3g} → {curve[-1]:.3g}"
+        return f"{show(value)} ({course}, mean {sum(curve) / len(curve):.3g})"
     return value[:8] if fact in HASHES and isinstance(value, str) else show(value)
 
 

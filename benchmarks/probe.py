@@ -1,0 +1,164 @@
+"""What watching costs: `python benchmarks/probe.py [step] [lm] [billion] [rules]`.
+
+Every figure is CPU time of one thread, which other work on the machine disturbs less than the clock. The
+watched and unwatched versions take turns, and the probe's final report is counted as part of its cost.
+"""
+
+import dataclasses
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+from nullarm import probe, rules
+
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def scratch() -> probe.Watch:
+    return probe.Watch(tempfile.mkdtemp(), os.getcwd(), tempfile.mkdtemp())
+
+
+def forked(work: Callable[[], None], watched: bool) -> float:
+    """CPU seconds of `work` in a fresh copy of this process, so that unwatched means unpatched."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        watch = scratch()
+        began = time.process_time()
+        if watched:
+            probe.start(watch)
+        work()
+        if watched:
+            probe.finish()
+            assert "order" in probe.collect(watch).facts
+        os.write(writer, str(time.process_time() - began).encode())
+        os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    with os.fdopen(reader) as result:
+        return float(result.read())
+
+
+def compare(work: Callable[[], None], repeats: int) -> tuple[list[float], list[float]]:
+    times: dict[bool, list[float]] = {False: [], True: []}
+    for repeat in range(repeats):
+        for watched in (False, True) if repeat % 2 else (True, False):
+            times[watched].append(forked(work, watched))
+    return times[False], times[True]
+
+
+def step() -> None:
+    import torch
+    import torch._dynamo  # The first optimizer imports it.
+
+    steps = 10_000
+
+    def work() -> None:
+        torch.manual_seed(0)
+        x, y = torch.randn(1024, 16), torch.randn(1024, 1)
+        model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
+        optimizer = torch.optim.AdamW(model.parameters())
+        for rows in torch.randint(1024, (steps, 16)):
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(model(x[rows]), y[rows]).backward()
+            optimizer.step()
+
+    plain, watched = compare(work, 11)
+    added = sorted((b - a) / steps * 1e6 for a, b in zip(plain, watched, strict=True))
+    print(
+        f"tiny step: {statistics.median(plain) / steps * 1e6:.0f} µs unwatched; watching adds a median of "
+        f"{statistics.median(added):.1f} µs (quartiles {added[2]:.1f} and {added[-3]:.1f})"
+    )
+
+
+def lm() -> None:
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    def work() -> None:
+        torch.manual_seed(0)
+        config = LlamaConfig(
+            vocab_size=8192,
+            hidden_size=256,
+            intermediate_size=1024,
+            num_hidden_layers=6,
+            num_attention_heads=4,
+        )
+        model = get_peft_model(LlamaForCausalLM(config), LoraConfig(target_modules="all-linear"))
+        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4)
+        for ids in torch.randint(8192, (240, 4, 128)):
+            optimizer.zero_grad()
+            model(input_ids=ids, attention_mask=torch.ones_like(ids), labels=ids).loss.backward()
+            optimizer.step()
+
+    plain, watched = compare(work, 3)
+    shares = [f"{b / a - 1:+.1%}" for a, b in zip(plain, watched, strict=True)]
+    print(
+        f"language model: {statistics.median(plain):.1f} s unwatched; watched, pair by pair: {', '.join(shares)}"
+    )
+
+
+def billion() -> None:
+    import torch
+    import torch._dynamo
+
+    # 60 frozen layers of 4096 × 4096 in bfloat16, and a trained head: the shape of adapter training.
+    layers = [torch.nn.Linear(4096, 4096, bias=False, device="meta", dtype=torch.bfloat16) for _ in range(60)]
+    body = torch.nn.Sequential(*layers).to_empty(device="cpu").requires_grad_(False)
+    for parameter in body.parameters():
+        parameter.fill_(1 / 4096)
+
+    def work() -> None:
+        model = torch.nn.Sequential(body, torch.nn.Linear(4096, 1, dtype=torch.bfloat16))
+        optimizer = torch.optim.AdamW(model[1].parameters())
+        for batch in torch.randn(8, 1, 4096, dtype=torch.bfloat16):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+
+    plain, watched = compare(work, 3)
+    size = sum(parameter.numel() for parameter in body.parameters())
+    print(
+        f"{size / 1e9:.2f} billion parameters: {statistics.median(watched) - statistics.median(plain):.1f} s added"
+    )
+
+
+def judge() -> None:
+    watch = scratch()
+    script = (
+        "import torch; m = torch.nn.Linear(4, 1); o = torch.optim.AdamW(m.parameters())\n"
+        "for x in torch.randn(8, 8, 4): o.zero_grad(); m(x).square().mean().backward(); o.step()"
+    )
+    subprocess.run([sys.executable, "-c", script], env=probe.environment(watch, os.environ), check=True)
+    seen = probe.collect(watch)
+    for count in (50, 500):
+        arms = [rules.Declared(f"arm{index}", range(20)) for index in range(count)]
+        runs = []
+        for index, arm in enumerate(arms):
+            rate, decay = 1e-4 * (1 + index % 25), 0.01 * (1 + index // 25)
+            for seed in arm.seeds:
+                own = {
+                    "optimizer.lr": rate,
+                    "optimizer.weight_decay": decay,
+                    "init": f"{seed}",
+                    "order": f"{seed}",
+                }
+                run = dataclasses.replace(seen, facts=seen.facts | own, weights=f"{index}/{seed}")
+                runs.append(
+                    rules.Witnessed(arm.name, seed, run, settings={"lr": rate, "weight_decay": decay})
+                )
+        began = time.process_time()
+        problems = rules.judge(arms, runs).problems
+        print(
+            f"rules: {len(runs)} runs of {count} arms in {time.process_time() - began:.2f} s; {len(problems)} alarms"
+        )
+
+
+if __name__ == "__main__":
+    benchmarks = {"step": step, "lm": lm, "billion": billion, "rules": judge}
+    for name in sys.argv[1:] or benchmarks:
+        benchmarks[name]()
