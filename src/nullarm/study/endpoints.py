@@ -1,7 +1,7 @@
 """The registered tests, as the study file states them."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -31,7 +31,7 @@ class BaseEndpoint(Strict):
         """Each arm and metric whose per-seed values the test takes."""
         return []
 
-    def paired(self) -> list[str]:
+    def paired_arms(self) -> list[str]:
         """The arms that must have the same seeds."""
         return [arm for arm, _ in self.reads()]
 
@@ -44,30 +44,20 @@ class Paired(BaseEndpoint):
     arm: str
     against: str
     better: Better
-    by_seed: bool = True
-
-    @model_validator(mode="before")
-    @classmethod
-    def _paired_key(cls, data: Any) -> Any:
-        """The file's `paired` is kept as `by_seed`, since a method has that name."""
-        if not isinstance(data, dict) or "paired" not in data:
-            return data
-        if not isinstance(data["paired"], bool):
-            raise ValueError("`paired` must be `true` or `false`.")
-        return {"by_seed" if key == "paired" else key: value for key, value in data.items()}
+    paired: bool = True
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
         _not_itself([self.arm], self.against)
-        if self.test == "sign" and not self.by_seed:
+        if self.test == "sign" and not self.paired:
             raise ValueError("A sign test needs pairs. With `paired: false`, use `test: permutation` or `t`.")
         return self
 
     def reads(self) -> list[tuple[str, str]]:
         return [(self.arm, self.metric), (self.against, self.metric)]
 
-    def paired(self) -> list[str]:
-        return super().paired() if self.by_seed else []
+    def paired_arms(self) -> list[str]:
+        return super().paired_arms() if self.paired else []
 
 
 class Threshold(BaseEndpoint):
@@ -151,7 +141,7 @@ class RankAgreement(BaseEndpoint):
         others = [(arm, self.against_metric or self.metric) for arm in self.against or self.arms]
         return [(arm, self.metric) for arm in self.arms] + others
 
-    def paired(self) -> list[str]:
+    def paired_arms(self) -> list[str]:
         return []
 
 
