@@ -1,0 +1,90 @@
+"""Hashes of files and folders, and writes that either happen whole or not at all."""
+
+import hashlib
+import os
+import re
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+# What tools leave in a folder merely by reading it.
+_LITTER = re.compile(
+    r"__pycache__|\.git|\.cache|\.DS_Store|\.ipynb_checkpoints|.*\.nullarm|cache-\w{16}.*\.arrow"
+)
+_WORTH_REMEMBERING = 1 << 22
+_SETTLED_NS = 50_000_000  # A file written more recently could change again within one clock tick.
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def write_atomic(path: Path, data: bytes, *, durable: bool = True) -> None:
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with scratch.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def manifest(hashes: Mapping[str, str]) -> bytes:
+    """In the format of `sha256sum`, which flags an escaped name with a leading backslash."""
+    lines = []
+    for name, digest in sorted(hashes.items()):
+        escaped = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+        lines.append(("\\" if escaped != name else "") + f"{digest}  {escaped}\n")
+    return os.fsencode("".join(lines))
+
+
+def walk(folder: Path, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[tuple[str, Path]]:
+    """Every file under a folder, by relative name. Links are followed unless they lead back up."""
+    above |= {os.path.realpath(folder)}
+    with os.scandir(folder) as entries:
+        found = [entry for entry in entries if not _LITTER.fullmatch(entry.name)]
+    for entry in found:
+        if entry.is_file():
+            yield prefix + entry.name, Path(entry)
+        elif entry.is_dir() and os.path.realpath(entry) not in above:
+            yield from walk(Path(entry), f"{prefix}{entry.name}/", above)
+
+
+class Hasher:
+    """Hashes a file again only when its inode, size or times change. `memory` shares that among processes."""
+
+    def __init__(self, memory: Path | None = None) -> None:
+        self._memory = memory
+        self._known: dict[str, str] = {}
+
+    def file(self, path: Path) -> str:
+        status = path.stat()
+        stamp = f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+        if stamp in self._known:
+            return self._known[stamp]
+        note = self._memory / stamp if self._memory and status.st_size >= _WORTH_REMEMBERING else None
+        if note and note.exists():
+            return note.read_text()
+        settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if settled:
+            self._known[stamp] = digest
+            if note:
+                with suppress(OSError):  # The store may be read-only, or not made yet.
+                    write_atomic(note, digest.encode())
+        return digest
+
+    def folder(self, path: Path) -> dict[str, str]:
+        return {name: self.file(file) for name, file in walk(path)}
+
+    def content(self, path: Path) -> str | None:
+        """The hash of a file, or of a folder's manifest. None if there is neither."""
+        if path.is_dir():
+            return sha256(manifest(self.folder(path)))
+        return self.file(path) if path.is_file() else None

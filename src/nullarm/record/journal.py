@@ -1,0 +1,92 @@
+"""The append-only history. Each line is canonical JSON that holds its own hash and its predecessor's."""
+
+import json
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import rfc8785
+
+from nullarm.errors import InputError, IntegrityError
+from nullarm.record.files import sha256, write_atomic
+
+FORMAT = 1
+Entry = dict[str, Any]
+
+
+def _parse(line: bytes) -> Entry:
+    """Canonical JSON writes a large float without a point, and it must come back as one."""
+    entry: Entry = json.loads(
+        line, parse_int=lambda digits: int(digits) if len(digits) < 16 else float(digits)
+    )
+    return entry
+
+
+class Journal:
+    """The head file counts the entries, so that a journal cut short at a line's end is noticed too."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "journal.jsonl"
+        self.head = folder / "head.json"
+        self.entries: list[Entry] = []
+        head = self.head.read_bytes() if self.head.exists() else None  # First: a writer may be appending.
+        data = self.path.read_bytes() if self.path.exists() else b""
+        self._length = data.rfind(b"\n") + 1  # What follows was torn by a crash, and never counted.
+        for line in data[: self._length].split(b"\n")[:-1]:
+            self.entries.append(self._checked(line))
+        self._check_head(head)
+
+    def append(self, kind: str, **fields: Any) -> Entry:
+        """The caller holds the store's lock."""
+        at = datetime.now(UTC).isoformat(timespec="seconds")
+        entry = {"format": FORMAT, "type": kind, "at": at, "previous": self._last_hash(), **fields}
+        entry["hash"] = sha256(rfc8785.dumps(entry))
+        line = rfc8785.dumps(entry) + b"\n"
+        with self.path.open("ab") as file:
+            file.truncate(self._length)
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self._length += len(line)
+        self.entries.append(_parse(line))
+        write_atomic(self.head, self._head_at(len(self.entries)))
+        return self.entries[-1]
+
+    def _last_hash(self) -> str | None:
+        return self.entries[-1]["hash"] if self.entries else None
+
+    def _head_at(self, count: int) -> bytes:
+        return rfc8785.dumps({"entries": count, "hash": self.entries[count - 1]["hash"]}) + b"\n"
+
+    def _checked(self, line: bytes) -> Entry:
+        try:
+            entry = _parse(line)
+            body = {key: value for key, value in entry.items() if key != "hash"}
+            intact = entry["hash"] == sha256(rfc8785.dumps(body)) and line == rfc8785.dumps(entry)
+        except (ValueError, KeyError, AttributeError):
+            intact = False
+        if not intact:
+            raise self._broken(f"line {len(self.entries) + 1} does not have its recorded hash")
+        if entry["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {entry['format']}, and this nullarm reads up to {FORMAT}. "
+                "Upgrade it."
+            )
+        if entry["previous"] != self._last_hash():
+            raise self._broken(f"line {len(self.entries) + 1} does not follow the line before it")
+        return entry
+
+    def _check_head(self, head: bytes | None) -> None:
+        """A crash between the two writes leaves the head one entry behind."""
+        if head is None:
+            if len(self.entries) > 1:
+                raise self._broken(f"{self.head.name} is missing")
+            return
+        if not any(head == self._head_at(count) for count in range(len(self.entries), 0, -1)):
+            raise self._broken(
+                f"it ends at line {len(self.entries)}, which is not where {self.head.name} says"
+            )
+
+    def _broken(self, why: str) -> IntegrityError:
+        return IntegrityError(f"The journal {self.path} was changed: {why}. Restore it from a copy.")

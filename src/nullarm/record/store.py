@@ -1,0 +1,108 @@
+"""The folder in which a study is kept: plain files, relative paths, one writer at a time."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from nullarm.errors import InputError, IntegrityError, RefusedError
+from nullarm.record.files import Hasher, sha256, write_atomic
+
+SUFFIX = ".nullarm"
+WORK = "work"
+_POINTER = "elsewhere.txt"
+
+
+class Store:
+    def __init__(self, folder: Path, home: Path | None = None) -> None:
+        self.folder = folder
+        self.local = folder / ".local"  # What belongs to this machine, and not to the record.
+        self.hasher = Hasher(self.local / "hashes")
+        self._home = home or folder
+
+    @classmethod
+    def of(cls, study: Path, chosen: Path | None = None) -> Self:
+        """`study.nullarm` beside the study, or the folder that it points to."""
+        home = study.with_suffix(SUFFIX)
+        current = home
+        if (home / _POINTER).exists():
+            current = Path(os.path.normpath(study.parent / (home / _POINTER).read_text().rstrip("\n")))
+        folder = current if chosen is None else chosen.resolve()
+        registered = (folder / "journal.jsonl").exists()
+        if folder != current and (current / "journal.jsonl").exists() and not registered:
+            raise InputError(
+                f"{study.name} is already kept in {current}. Move that folder to {folder} first."
+            )
+        if chosen is None and current != home and not current.exists():
+            raise InputError(f"The store {current} is gone. Say where it is now with `--store`.")
+        strange = folder != home and not registered and folder.exists() and not (folder / ".local").exists()
+        if strange and (not folder.is_dir() or set(os.listdir(folder)) - {"pilot"}):
+            raise InputError(f"{folder} is neither a store nor an empty folder. Choose another `--store`.")
+        return cls(folder, home)
+
+    @property
+    def pilot(self) -> "Store":
+        return Store(self.folder / "pilot")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        (self.local / "hashes").mkdir(parents=True, exist_ok=True)
+        (self.local / ".gitignore").write_text("*\n")
+        lock = FileLock(self.local / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise RefusedError(
+                f"Another nullarm is writing to {self.folder}. Wait for it to finish."
+            ) from None
+        try:
+            yield
+        finally:
+            if os.listdir(self.folder) == [
+                self.local.name
+            ]:  # The study was refused before it was registered.
+                shutil.rmtree(self.folder, ignore_errors=True)
+            lock.release()
+
+    def remember(self) -> None:
+        """Leave a pointer beside the study, so that later commands need no `--store`."""
+        if self._home != self.folder:
+            self._home.mkdir(exist_ok=True)
+            inside = self.folder.is_relative_to(self._home.parent)
+            pointer = self.folder.relative_to(self._home.parent) if inside else self.folder
+            (self._home / _POINTER).write_text(f"{pointer}\n")
+
+    def keep(self, data: bytes) -> str:
+        """Store a frozen copy under its hash."""
+        path = self._copy(digest := sha256(data))
+        path.parent.mkdir(exist_ok=True)
+        if not path.exists():
+            write_atomic(path, data)
+        return digest
+
+    def copy(self, digest: str) -> bytes:
+        path = self._copy(digest)
+        if not path.is_file() or sha256(data := path.read_bytes()) != digest:
+            raise IntegrityError(
+                f"{path} is missing or does not have its recorded hash. Restore it from a copy."
+            )
+        return data
+
+    def new_folder(self, task: str) -> str:
+        """Every attempt has a folder of its own, so one that was cut off cannot write into its successor."""
+        return f"{WORK}/{re.sub(r'[^A-Za-z0-9_.=+-]+', '-', task)[:100]}-{uuid.uuid4().hex[:8]}"
+
+    def folders(self) -> set[str]:
+        work = self.folder / WORK
+        return (
+            {f"{WORK}/{entry.name}" for entry in work.iterdir() if entry.is_dir()} if work.is_dir() else set()
+        )
+
+    def _copy(self, digest: str) -> Path:
+        return self.folder / "frozen" / digest
