@@ -1,0 +1,42 @@
+"""What a backend is given and what it returns. Both are plain JSON, so a job can travel."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass
+class Job:
+    """One attempt at a task, with every path resolved."""
+
+    folder: str
+    root: str
+    receipt: dict[str, Any]  # The fields that are known beforehand.
+    argv: list[str] = field(default_factory=list)
+    function: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    env: dict[str, str] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)  # Inputs and steps, by name.
+    inputs: dict[str, str] = field(default_factory=dict)  # Those, and the files that settings name.
+    withheld: dict[str, str] = field(default_factory=dict)
+    sealed: dict[str, str] = field(default_factory=dict)  # The addresses of the withheld inputs: sealed,
+    addresses: dict[str, str] = field(default_factory=dict)  # and not.
+    exact: dict[str, str] = field(default_factory=dict)  # Path to the hash that its bytes must have.
+    code: dict[str, str] = field(default_factory=dict)  # Path to the hash that its meaning must have.
+    links: dict[str, str] = field(default_factory=dict)  # Make these, to gather steps into one folder.
+    start_from: str | None = None  # An evaluation's `{out}` starts with its run's files.
+    preload: list[str] | None = None  # The imports that a warm worker may make. None: start afresh.
+    secrets: list[str] = field(default_factory=list)
+    hashes: str | None = None  # Where large files' hashes are remembered.
+    minutes: float | None = None
+    stop_after: int | None = None
+
+
+@dataclass
+class Outcome:
+    """`changed` means that code or an input was not the registered one, so nothing was committed."""
+
+    status: Literal["done", "failed", "changed"]
+    cause: str = ""
+    broke_seals: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
