@@ -190,7 +190,7 @@ def test_rank_agreement_between_two_metrics_of_the_same_runs():
     [
         (versus("t", "b"), "compared with itself"),
         (versus("sign", paired=False), "needs pairs"),
-        (versus("t", paired="no"), "`true` or `false`"),
+        (versus("t", paired="no"), "valid boolean"),
         (trend("aba"), "more than once"),
         (band(["a", "b"], 1), "compared with itself"),
         (agreement(), "ranking with itself"),

@@ -88,7 +88,7 @@ def assess(
 
 def _seeds(endpoint: Tested, arm: str, seeds: Mapping[str, Sequence[int]], at_least: int = 0) -> range:
     """Stand-ins for the seeds on which the endpoint reads this arm."""
-    usable = set.intersection(*(set(seeds.get(name, ())) for name in endpoint.paired() or [arm]))
+    usable = set.intersection(*(set(seeds.get(name, ())) for name in endpoint.paired_arms() or [arm]))
     return range(max(len(usable), at_least))
 
 
@@ -175,7 +175,7 @@ def _mean_curve(endpoint: Paired, pilots: list[means.Student], alpha: float) -> 
     """For a t or permutation test. `pilots` holds the mean gain or, unpaired, each arm's mean."""
 
     def curve(n: int, other: int) -> float:
-        sizes = [n] if endpoint.by_seed else [n, other]
+        sizes = [n] if endpoint.paired else [n, other]
         if endpoint.test == "permutation":
             total = exact.arrangements(*sizes)
             if not reaches(1 / min(total, exact.EXACT_UP_TO), alpha):
@@ -185,7 +185,7 @@ def _mean_curve(endpoint: Paired, pilots: list[means.Student], alpha: float) -> 
         if min(sizes) < 2:
             return 0.0
         truths = [pilot.over(size) for pilot, size in zip(pilots, sizes, strict=True)]
-        return power.t_power(truths[0] if endpoint.by_seed else means.welch(*truths), alpha)
+        return power.t_power(truths[0] if endpoint.paired else means.welch(*truths), alpha)
 
     return curve
 

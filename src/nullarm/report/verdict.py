@@ -54,6 +54,7 @@ class Ranking(Model):
     observed: list[str]
     against: list[str]
     predicted: list[str] | None = None
+    counterparts: dict[str, str]
     means: dict[str, tuple[float, float]]  # Arm to its own mean and its counterpart's.
 
 

@@ -68,6 +68,7 @@ class AgreementReading(Reading):
             observed=[first.arms[i] for i in first.best_first()],
             against=[second.arms[i] for i in second.best_first()],
             predicted=endpoint.predicted,
+            counterparts=dict(zip(first.arms, second.arms, strict=True)),
             means=dict(zip(first.arms, zip(first.means(), second.means(), strict=True), strict=True)),
         )
         if first.all_tied() or second.all_tied():

@@ -1,6 +1,6 @@
 """From per-seed values to results: each endpoint's test, then its share of alpha."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from nullarm.report.endpoints.agreement import AgreementReading
 from nullarm.report.endpoints.readings import EquivalenceReading, PairedReading, TrendReading
@@ -14,11 +14,19 @@ Values = Callable[[str, str], Mapping[int, float] | None]  # Arm and metric to s
 
 
 def judge_endpoints(
-    endpoints: Mapping[str, Endpoint], values: Values, *, alpha: float, correction: Correction
+    endpoints: Mapping[str, Endpoint],
+    values: Values,
+    *,
+    alpha: float,
+    correction: Correction,
+    only: Collection[str] | None = None,
 ) -> dict[str, EndpointResult]:
-    """Every endpoint but the thresholds. One whose values are None is not read, and counts as p = 1."""
+    """Every endpoint but the thresholds.
+
+    One whose values are None, or that is not among `only`, is not read and counts as p = 1.
+    """
     tested = statistical(endpoints)
-    readings = {name: read(name, endpoint, values) for name, endpoint in tested.items()}
+    readings = {n: read(n, e, values) if only is None or n in only else None for n, e in tested.items()}
     ps = {name: 1.0 if r is None or r.p is None else r.p for name, r in readings.items()}
     shared = {name: ps[name] for name in family(tested)}
     adjusted, needed = adjust(shared, correction), thresholds(shared, alpha, correction)
@@ -72,7 +80,7 @@ def read(name: str, endpoint: Tested, values: Values) -> Reading | None:
             return None
         columns[arm, metric] = {seed: float(column[seed]) for seed in sorted(column)}
     table = Table(name, endpoint, columns)
-    if endpoint.paired() and not table.common(endpoint.reads()):
+    if endpoint.paired_arms() and not table.common(endpoint.reads()):
         return Reading(table)
     match endpoint:
         case Paired():

@@ -43,7 +43,7 @@ class Table:
 
     def pair(self, arm: str, against: str) -> Pair:
         endpoint = self.endpoint
-        seeds = self.common(self.columns) if endpoint.paired() else None
+        seeds = self.common(self.columns) if endpoint.paired_arms() else None
         return Pair(
             self.array((arm, endpoint.metric), seeds),
             self.array((against, endpoint.metric), seeds),
@@ -69,7 +69,7 @@ class Table:
             if not math.isfinite(value)
         )
         text = f" Diverged, and so ranked worst: {some(diverged)}." if diverged else ""
-        if self.endpoint.paired():
+        if self.endpoint.paired_arms():
             seeds = {seed for values in self.columns.values() for seed in values}
             if unpaired := sorted(seeds.difference(self.common(self.columns))):
                 text += f" Seeds left out because not every arm has them: {some(unpaired)}."

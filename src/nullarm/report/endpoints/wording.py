@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from nullarm.errors import some
 from nullarm.report.endpoints.table import Bar, Tested
 from nullarm.report.verdict import Contrast, Interval
 from nullarm.stats.compare import Array
 from nullarm.stats.multiplicity import Correction
 from nullarm.study.endpoints import Equivalence, Paired, RankAgreement, Trend
 
+_MOST_ARMS = 20
 _TESTS = {
     ("sign", True): "sign test over seeds (ties count against)",
     ("t", True): "paired t test over seeds",
@@ -26,26 +28,28 @@ def rule(endpoint: Tested, alpha: float, sharing: int, correction: Correction) -
         case Paired():
             return (
                 f"{endpoint.arm} has {endpoint.better} {endpoint.metric} than {endpoint.against}: passes if "
-                f"a one-sided {_TESTS[endpoint.test, endpoint.by_seed]} gives {bar}."
+                f"a one-sided {_TESTS[endpoint.test, endpoint.paired]} gives {bar}."
             )
         case Trend():
             return (
-                f"{endpoint.metric} tends to get {endpoint.better} along {', '.join(endpoint.order)}: passes "
+                f"{endpoint.metric} tends to get {endpoint.better} along "
+                f"{some(endpoint.order, _MOST_ARMS)}: passes "
                 "if a one-sided sign test of each seed's Spearman correlation with that order (zero counts "
                 f"against) gives {bar}."
             )
         case Equivalence():
             first, *rest = endpoint.arms
-            then = f" Then {', '.join(rest)} in turn, until one fails." if rest else ""
+            then = f" Then {some(rest, _MOST_ARMS)} in turn, until one fails." if rest else ""
             return (
                 f"The mean {endpoint.metric} of {first} is within ±{endpoint.margin:g} of that of "
                 f"{endpoint.against}: passes if the {endpoint.interval} interval of their paired difference "
                 f"lies inside that band, which is two one-sided tests at {bar}.{then}"
             )
         case RankAgreement():
-            others = ", ".join(endpoint.against) if endpoint.against else "the same arms"
+            others = some(endpoint.against, _MOST_ARMS) if endpoint.against else "the same arms"
             return (
-                f"Estimates, by Kendall's tau-b, how far the order of {', '.join(endpoint.arms)} on mean "
+                "Estimates, by Kendall's tau-b, "
+                f"how far the order of {some(endpoint.arms, _MOST_ARMS)} on mean "
                 f"{endpoint.metric} agrees with that of {others} on mean "
                 f"{endpoint.against_metric or endpoint.metric}. It neither passes nor fails."
             )

@@ -97,7 +97,7 @@ def _endpoint(result: EndpointResult, brief: bool) -> Iterator[Block]:
     if result.contrasts and result.test == "equivalence":
         yield _sequence(result)
     if result.ranking:
-        yield _ranking(result.ranking, figures.counterparts(result, result.ranking))
+        yield _ranking(result.ranking)
     if any(result.values.values()):
         yield per_seed(result, detail=brief)
 
@@ -147,14 +147,14 @@ def _sequence(result: EndpointResult) -> Table:
     return table(head, rows, numeric=[1, 2, 3], title=title)
 
 
-def _ranking(ranking: Ranking, counterparts: Mapping[str, str]) -> Table:
+def _ranking(ranking: Ranking) -> Table:
     shown = aligned(value for pair in ranking.means.values() for value in pair)
     theirs = {arm: str(rank) for rank, arm in enumerate(ranking.against, 1)}
     predicted = {arm: str(rank) for rank, arm in enumerate(ranking.predicted or [], 1)}
     rows: list[list[str | Line]] = []
     for rank, arm in enumerate(ranking.observed, 1):
         own, other = map(shown, ranking.means[arm]) if arm in ranking.means else ("", "")
-        twin = counterparts.get(arm, arm)
+        twin = ranking.counterparts[arm]
         beside = name(twin) if twin != arm else ""
         rows.append([name(arm), own, str(rank), predicted.get(arm, ""), beside, other, theirs.get(twin, "")])
     head = ["arm", "mean", "rank", "predicted rank", "counterpart", "counterpart's mean", "its rank"]

@@ -35,13 +35,6 @@ def equivalence(pair: Contrast) -> tuple[str, Tone]:
     return ("equivalent", "good") if pair.passed else ("not shown equivalent", "bad")
 
 
-def counterparts(result: EndpointResult, ranking: Ranking) -> dict[str, str]:
-    """Each arm's counterpart. An arm in both rankings is its own, and the others pair off as registered."""
-    own = [arm for arm in ranking.means if arm not in ranking.against]
-    others = [arm for arm in result.values if arm in ranking.against and arm not in ranking.means]
-    return {arm: arm for arm in ranking.means} | dict(zip(own, others, strict=False))
-
-
 def row(label: str, pair: Contrast, note: str, tone: Tone) -> Row:
     return Row(label, pair.estimate, pair.differences, pair.ci, tone, note)
 
@@ -123,7 +116,7 @@ def _bands(result: EndpointResult) -> Figure:
 
 
 def _ranks(result: EndpointResult, ranking: Ranking) -> Figure:
-    arm_of = {twin: arm for arm, twin in counterparts(result, ranking).items()}
+    arm_of = {twin: arm for arm, twin in ranking.counterparts.items()}
     orders = [
         Order("observed", {arm: arm for arm in ranking.observed}),
         Order("counterparts", {arm_of.get(twin, twin): twin for twin in ranking.against}),
