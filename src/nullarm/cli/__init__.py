@@ -1,1 +1,42 @@
-"""The command line."""
+"""The command line. Each command is a thin call of a public function, imported only when it is used."""
+
+import json
+import sys
+from itertools import takewhile
+
+import typer
+
+from nullarm.cli import nulls, study, watch
+from nullarm.errors import NullarmError
+
+app = typer.Typer(
+    help="Fine-tuning experiments that check themselves.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (*study.COMMANDS, watch.watch, watch.diff):
+    app.command()(command)
+app.add_typer(nulls.app, name="nulls")
+
+
+def main() -> None:
+    try:
+        app(prog_name="nullarm")
+    except NullarmError as error:
+        _fail(error.kind, str(error), error.exit_code)
+    except (IsADirectoryError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
+        _fail("input", str(error), 2)
+    except OSError as error:
+        _fail("work", str(error), 1)
+
+
+def _fail(kind: str, message: str, status: int) -> None:
+    from nullarm.cli.output import say
+
+    say(f"{'Refused' if status == 3 else 'Error'}: {message}", error=True)
+    if "--json" in takewhile(lambda word: word != "--", sys.argv):
+        problems = [{"rule": kind, "message": message}]
+        print(json.dumps({"error": message, "verdict": None, "problems": problems}))
+    sys.exit(status)

@@ -1,0 +1,83 @@
+"""A study file, its folder and its store: where every command starts."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from nullarm.errors import ChangedError, InputError, some
+from nullarm.record import frozen
+from nullarm.record.freeze import Freezer, Snapshot
+from nullarm.record.history import History, Version
+from nullarm.record.progress import Progress
+from nullarm.record.store import Store
+from nullarm.report.imported import missing_rows
+from nullarm.report.reading import Reading
+from nullarm.study.load import parse
+from nullarm.study.schema import Study
+from nullarm.study.source import Source, read_text
+
+PathLike = str | os.PathLike[str]
+STUDY_FILE = "study.yaml"
+
+
+class Workspace:
+    """`study` is the file, or a folder that holds `study.yaml`."""
+
+    def __init__(self, study: PathLike, store: PathLike | None = None) -> None:
+        given = Path(study) / STUDY_FILE if Path(study).is_dir() else Path(study)
+        self.root = given.absolute().parent.resolve()
+        self.source = Source(read_text(given), str(given))
+        self.study = parse(self.source)
+        self.store = Store.of(self.root / given.name, None if store is None else Path(store))
+
+    def snapshot(self, history: History, *, study: Study | None = None, lenient: bool = False) -> Snapshot:
+        return Freezer(self.root, self.source, history, lenient=lenient).freeze(study or self.study)
+
+    def registered(self, history: History) -> Version:
+        if history.current is None:
+            raise InputError(
+                f"{self.source.name} is not registered yet. `nullarm run` or `register` does that."
+            )
+        return history.current
+
+    def changes(self, history: History, snapshot: Snapshot) -> list[str]:
+        """What differs from the registered version. Rows that fill the gaps in a results file do not."""
+        version = self.registered(history)
+        new = snapshot.frozen
+        if new.rows != version.frozen.rows and _only_fills_gaps(history, version, snapshot):
+            new = new.model_copy(update={"rows": version.frozen.rows})
+        return frozen.changes(version.frozen, new, history.found)
+
+    def progress(self, history: History, snapshot: Snapshot) -> Progress:
+        """Refuses a study that is not as it was registered or last amended."""
+        if changed := self.changes(history, snapshot):
+            raise ChangedError(
+                f"Changed since the study was registered: {some(changed, 12)}. Undo that, or accept it with "
+                f'`nullarm amend {self.source.name} --why "..."`; '
+                "add `--dry-run` to see the diff and what would rerun."
+            )
+        return Progress(snapshot, self.registered(history), history)
+
+    def register(self, history: History, snapshot: Snapshot) -> Progress:
+        """Register the study if it is not yet. The caller holds the store's lock."""
+        if history.current is None:
+            if snapshot.rows is not None:  # Refuse a file that cannot be judged before anything is stored.
+                missing_rows(Reading(Progress(snapshot, Version(snapshot.frozen), history)), strict=True)
+            history.append("register", frozen=snapshot.keep(self.store))
+        progress = self.progress(history, snapshot)
+        if snapshot.frozen.rows != progress.version.frozen.rows:
+            missing_rows(Reading(progress), strict=True)
+            history.append("import", frozen=snapshot.keep(self.store))
+            progress.version = self.registered(history)
+        with suppress(PermissionError):
+            self.store.remember()
+        return progress
+
+
+def _only_fills_gaps(history: History, version: Version, snapshot: Snapshot) -> bool:
+    if version.frozen.rows is None:
+        return True
+    before = Reading(Progress(Snapshot.stored(version.frozen, history.store), version, history))
+    same_plan = version.frozen.listing == snapshot.frozen.listing
+    unaltered = not frozen.rows_altered(before.progress.snapshot.rows, snapshot.rows)
+    return same_plan and unaltered and bool(missing_rows(before, strict=False))
