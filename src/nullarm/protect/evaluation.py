@@ -1,0 +1,84 @@
+"""Held-out loss before and after, and how far the predictions moved. Always in fp32."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nullarm.errors import InputError
+from nullarm.lm import Compute, Encoding, Example, LanguageModel, Source, encode, load, read
+from nullarm.protect.keep import is_self
+from nullarm.protect.training import RECORD
+
+
+class Evaluation(Encoding):
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Nats a supervised token."""
+
+    tokens: int
+    before: float
+    after: float
+    change: float
+    kl: float  # KL(before ‖ after), which needs no labels and cannot be negative.
+
+
+@torch.no_grad()
+def loss(lm: LanguageModel, examples: Sequence[Example]) -> float:
+    """The mean loss, with every supervised token weighted alike."""
+    with lm.at_least("fp32"):
+        return -float(torch.cat([lm(**batch) for batch in lm.batches(examples)]).double().mean())
+
+
+@torch.no_grad()
+def compare(before: LanguageModel, after: LanguageModel, examples: Sequence[Example]) -> Comparison:
+    totals = torch.zeros(3, dtype=torch.float64)
+    with before.at_least("fp32"), after.at_least("fp32"):
+        for example in examples:
+            (batch,) = before.batches([example])
+            labels_T = batch["labels"][0]
+            old_SV, new_SV = (lm.logits(**batch).log_softmax(-1) for lm in (before, after))
+            losses = [-x_SV.gather(1, labels_T[labels_T >= 0, None]).sum() for x_SV in (old_SV, new_SV)]
+            totals += torch.stack([*losses, (old_SV - new_SV).mul_(old_SV.exp()).sum()]).cpu()
+    tokens = sum(example.supervised for example in examples)
+    old, new, kl = (totals / tokens).tolist()
+    return Comparison(tokens, old, new, new - old, kl)
+
+
+def _trained_from(model: str | Path) -> str:
+    try:
+        return str(json.loads((Path(model) / RECORD).read_text("utf-8"))["recipe"]["model"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"`{model}` has no readable {RECORD} to say what it was trained from. Give that as `--base`."
+        ) from None
+
+
+def evaluate(
+    model: str | Path, sets: Mapping[str, Source], base: str | Path | None = None, **options: Any
+) -> dict[str, Comparison]:
+    """Compare `model` with `base`, by default the one it was trained from, on each named held-out set."""
+    evaluation = Evaluation(**options)
+    if not sets or any(is_self(source) for source in sets.values()):
+        raise InputError(
+            "Give held-out text that training did not see: `--keep FILE`, `--data FILE` or both."
+        )
+    rows = {name: read(source) for name, source in sets.items()}
+    base = base or _trained_from(model)
+    compute = Compute(device=evaluation.device, precision="fp32")
+    before, after = (load(name, compute, evaluation.max_length) for name in (base, model))
+    sizes = {len(lm.model.get_output_embeddings().weight) for lm in (before, after)}
+    if len(sizes) > 1 or before.tokenizer.get_vocab() != after.tokenizer.get_vocab():
+        raise InputError(
+            f"`{base}` and `{model}` have different vocabularies, so their losses do not compare."
+        )
+    return {
+        name: compare(before, after, encode(before, some, evaluation, f"the {name} set"))
+        for name, some in rows.items()
+    }
