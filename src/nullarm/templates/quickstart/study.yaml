@@ -5,7 +5,7 @@ question: Does rank-stabilised scaling lower held-out loss at rank 64?
 command: python train.py --model {model} --seed {seed} --lr {lr} --rslora {rslora} --out {out}
 inputs:
   model: {model: EleutherAI/pythia-14m}
-settings: {lr: 2e-4, rslora: false}
+settings: {lr: 2e-6, rslora: false}
 seeds: [1, 2, 3, 4, 5, 6]
 
 # `expect` is checked against the live layers. The scale is alpha / r, or alpha / sqrt(r) when stabilised.
@@ -22,4 +22,4 @@ endpoints:
   wins: {test: sign, metric: loss, arm: stabilised, against: plain, better: lower}
 
 limits:
-  - One small model, one rate and forty steps. A larger scale acts much like a larger rate, which is not tuned here.
+  - One small model, one rate and 24 steps. A larger scale acts much like a larger rate, which is not tuned here.

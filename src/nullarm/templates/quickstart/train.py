@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 TRAIN = ["argparse.py", "calendar.py", "configparser.py", "difflib.py", "pprint.py", "statistics.py"]
 HELD_OUT = ["fractions.py", "shlex.py", "textwrap.py"]
-LENGTH, BATCH_SIZE, STEPS = 64, 4, 40
+LENGTH, BATCH_SIZE, STEPS = 64, 4, 24
 
 
 def load_blocks(tokenizer: PreTrainedTokenizerBase, names: list[str]) -> torch.Tensor:
@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="EleutherAI/pythia-14m")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--lr", type=float, default=2e-4)
+    parser.add_argument("--lr", type=float, default=2e-6)
     parser.add_argument("--rslora", choices=["true", "false"], default="false")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
