@@ -72,6 +72,18 @@ def test_grids_multiply_and_listed_arms_stay():
     }
 
 
+def test_an_expectation_can_follow_a_grid_and_a_setting_can_be_called_arm():
+    found = plan("""
+        name: s
+        command: go {arm}
+        seeds: [1]
+        grid: {arm: [4, 8]}
+        expect: {lora.rank: "{arm}"}
+    """)
+    assert [task.argv[1] for task in found.tasks] == ["4", "8"]
+    assert [arm.expect for arm in found.arms.values()] == [{"lora.rank": 4}, {"lora.rank": 8}]
+
+
 def test_a_step_is_matched_picked_or_gathered():
     found = plan("""
         name: s

@@ -94,7 +94,7 @@ class Code:
                     yield from self._named(mention, path.parent)
 
     def _imported(self, path: Path, home: Path) -> Iterator[tuple[Path, Path]]:
-        for node in ast.walk(self.tree(path) or ast.Pass()):
+        for node in _executed(self.tree(path) or ast.Pass()):
             if isinstance(node, ast.Import):
                 names, base = [alias.name for alias in node.names], home
             elif isinstance(node, ast.ImportFrom):
@@ -103,6 +103,17 @@ class Code:
             else:
                 continue
             yield from ((file, home) for name in names for file in self.module_files(name, base))
+
+
+def _executed(node: ast.AST) -> Iterator[ast.AST]:
+    """The statements under a node, but for those that only a type checker reads."""
+    yield node
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.If) and ast.unparse(node.test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING"):
+        children = list(node.orelse)
+    for child in children:
+        if not isinstance(child, ast.expr):
+            yield from _executed(child)
 
 
 def _locations(spec: object) -> Iterator[str]:

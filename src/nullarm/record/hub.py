@@ -26,7 +26,6 @@ def looks_like_a_name(path: str, root: Path) -> bool:
 @functools.cache
 def download(address: str, pinned: str | None) -> Path:
     """The local snapshot, whose folder is named for its commit."""
-    from huggingface_hub.errors import HFValidationError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     kinds, name, revision = locate(address) or (["model", "dataset"], address, "main")
@@ -35,7 +34,7 @@ def download(address: str, pinned: str | None) -> Path:
         try:
             with disable_progress_bars():
                 return _snapshot(name, kind, pinned or revision)
-        except (OSError, HFValidationError) as error:
+        except Exception as error:  # The hub's, its HTTP client's and the disk's share no base.
             causes.append(str(error).strip().partition("\n")[0])
     raise InputError(
         f"`{name}` could not be fetched from the hub ({causes[0]}). Check its name and revision."

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,10 @@ class Journal:
         self._length = data.rfind(b"\n") + 1  # What follows was torn by a crash, and never counted.
         for line in data[: self._length].split(b"\n")[:-1]:
             self.entries.append(self._checked(line))
-        self._check_head(head)
+        self._counted, self._sync_due = self._check_head(head), 0.0
 
     def append(self, kind: str, **fields: Any) -> Entry:
-        """The caller holds the store's lock."""
+        """The caller holds the store's lock. A result may wait for `sync`, as its receipt can restore it."""
         at = datetime.now(UTC).isoformat(timespec="seconds")
         entry = {"format": FORMAT, "type": kind, "at": at, "previous": self._last_hash(), **fields}
         entry["hash"] = sha256(rfc8785.dumps(entry))
@@ -46,12 +47,19 @@ class Journal:
         with self.path.open("ab") as file:
             file.truncate(self._length)
             file.write(line)
-            file.flush()
-            os.fsync(file.fileno())
         self._length += len(line)
         self.entries.append(_parse(line))
-        write_atomic(self.head, self._head_at(len(self.entries)))
+        if kind != "result" or time.monotonic() > self._sync_due:
+            self.sync()
         return self.entries[-1]
+
+    def sync(self) -> None:
+        """Put the entries on disk, and only then count them in the head."""
+        if self._counted < len(self.entries):
+            with self.path.open("ab") as file:
+                os.fsync(file.fileno())
+            write_atomic(self.head, self._head_at(len(self.entries)))
+            self._counted, self._sync_due = len(self.entries), time.monotonic() + 1
 
     def _last_hash(self) -> str | None:
         return self.entries[-1]["hash"] if self.entries else None
@@ -77,16 +85,16 @@ class Journal:
             raise self._broken(f"line {len(self.entries) + 1} does not follow the line before it")
         return entry
 
-    def _check_head(self, head: bytes | None) -> None:
-        """A crash between the two writes leaves the head one entry behind."""
+    def _check_head(self, head: bytes | None) -> int:
+        """Returns how many entries it counts. A crash can leave it behind the journal, but never ahead."""
+        if head is None and len(self.entries) <= 1:
+            return 0
+        for count in range(len(self.entries), 0, -1):
+            if head == self._head_at(count):
+                return count
         if head is None:
-            if len(self.entries) > 1:
-                raise self._broken(f"{self.head.name} is missing")
-            return
-        if not any(head == self._head_at(count) for count in range(len(self.entries), 0, -1)):
-            raise self._broken(
-                f"it ends at line {len(self.entries)}, which is not where {self.head.name} says"
-            )
+            raise self._broken(f"{self.head.name} is missing")
+        raise self._broken(f"it ends at line {len(self.entries)}, which is not where {self.head.name} says")
 
     def _broken(self, why: str) -> IntegrityError:
         return IntegrityError(f"The journal {self.path} was changed: {why}. Restore it from a copy.")

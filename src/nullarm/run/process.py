@@ -55,7 +55,8 @@ class Runner:
                 except OSError as error:
                     return f"`{job.argv[0]}` could not be started: {error.strerror}"
                 pid = process.pid
-        self._announce(pid)
+        with suppress(BrokenPipeError):  # The driver is gone, which the wait will see.
+            self._announce(pid)
         cause = self._wait(pid, job.minutes)
         if process is not None:
             process.returncode = 0  # Already reaped.

@@ -102,3 +102,4 @@ def recover(history: History) -> None:
             history.append("open", input=address, digest=digest, task=receipt.task, early=True)
         common = {"task": receipt.task, "key": receipt.key, "written": receipt.observation.written}
         history.append("result", **common, folder=name, receipt=result.hash)
+    history.journal.sync()

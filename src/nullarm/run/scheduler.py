@@ -81,6 +81,7 @@ class Scheduler:
                 self._stopped = self._stopped or self.referee.stops()
             except NullarmError as error:
                 self._error, self._stopped = self._error or error, True
+        self.progress.history.journal.sync()
         if self._error:
             raise self._error
 

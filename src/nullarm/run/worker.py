@@ -23,8 +23,6 @@ def main() -> None:
         hasher = hasher or Hasher(Path(job.hashes) if job.hashes else None)
         try:
             outcome = Attempt(job, hasher).run(runner)
-        except BrokenPipeError:
-            break
         except OSError as error:
             outcome = Outcome("failed", f"its folder could not be read or written ({error})")
         print(json.dumps(asdict(outcome)), file=answers)

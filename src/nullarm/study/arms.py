@@ -9,7 +9,7 @@ from typing import Any
 from nullarm.errors import nearest
 from nullarm.study.schema import Arm, Evaluate, Input, Role, Study, Work
 from nullarm.study.source import Place, Source
-from nullarm.study.template import as_text
+from nullarm.study.template import as_text, fill
 
 MAX_ARMS = 10_000
 
@@ -101,8 +101,8 @@ def _fill(
         own=own,
         inputs=inputs,
         seeds=list(seeds),
-        expect=study.expect | arm.expect,
-        varies=arm.varies,
+        expect=fill(study.expect | arm.expect, settings.__getitem__, settings.__contains__, lenient=True),
+        varies=study.varies + arm.varies,
         role=arm.role,
         rescore=arm.rescore,
     )
@@ -132,6 +132,6 @@ def _rescoring(
         settings=base.settings | {key: arm.settings[key] for key in arm.own},
         inputs=base.inputs | inputs,
         seeds=stated.seeds or base.seeds,
-        expect=base.expect | stated.expect,
-        varies=base.varies + arm.varies,
+        expect=base.expect | {fact: arm.expect[fact] for fact in stated.expect},
+        varies=base.varies + stated.varies,
     )

@@ -6,9 +6,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nullarm.errors import InputError, nearest
-from nullarm.rules import check_expectation
 from nullarm.study.schema import Study
-from nullarm.study.source import Place, Source
+from nullarm.study.source import Source
 
 MOST_ERRORS = 10
 _NOT_FOR_RESULTS = ("command", "function", "evaluate", "steps", "inputs", "env", "needs")
@@ -20,7 +19,6 @@ def parse(source: Source) -> Study:
     except ValidationError as error:
         raise InputError("\n".join(_messages(source, error.errors()))) from None
     _check_work(study, source)
-    _check_expectations(study, source)
     return study
 
 
@@ -76,15 +74,3 @@ def _check_work(study: Study, source: Source) -> None:
         study.grid or not all(arm.seeds or arm.rescore for arm in study.arms.values())
     ):
         raise source.error([], "`seeds` is missing. Add it, such as `seeds: [1, 2, 3, 4, 5, 6]`.")
-
-
-def _check_expectations(study: Study, source: Source) -> None:
-    stated: list[tuple[Place, dict[str, Any]]] = [(("expect",), study.expect)]
-    stated += [(("arms", name, "expect"), arm.expect) for name, arm in study.arms.items()]
-    stated += [(("steps", name, "expect"), step.expect) for name, step in study.steps.items()]
-    for place, expect in stated:
-        for fact, value in expect.items():
-            try:
-                check_expectation(fact, value)
-            except ValueError as error:
-                raise source.error((*place, fact), str(error)) from None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from nullarm.errors import nearest
+from nullarm.rules import check_expectation
 from nullarm.study import template
 from nullarm.study.arms import expand
 from nullarm.study.recipe import Recipe
@@ -39,6 +40,7 @@ class Plan:
         self.families = {name: Family(name, ("arm", "seed")) for name in (RUN, EVALUATE)}
         self.tasks: list[Task] = []
         self._check_names()
+        self._check_expectations()
         self._lay_out()
         if study.results is None:
             self._write_recipes()
@@ -104,6 +106,18 @@ class Plan:
                 raise self.source.error(
                     arm.place, f"{study.results} has no row of this arm, so list its `seeds`."
                 )
+
+    def _check_expectations(self) -> None:
+        stated = [(arm.place, arm.expect) for arm in self.arms.values()]
+        stated += [(("steps", name), step.expect) for name, step in self.study.steps.items()]
+        for place, expect in stated:
+            for fact, value in expect.items():
+                try:
+                    check_expectation(fact, value)
+                except ValueError as error:
+                    raise self.source.error(
+                        self.source.first((*place, "expect", fact), ("expect", fact)), str(error)
+                    ) from None
 
     def _lay_out(self) -> None:
         runs = sum(len(arm.seeds) for arm in self.arms.values())

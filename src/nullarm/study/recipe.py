@@ -34,7 +34,7 @@ class Recipe:
         self.families = families
         self.source = source
         self.given: dict[str, Any] = {"seed": task.seed, OUT: template.mark(OUT), **task.item}
-        if task.arm is not None:
+        if task.arm is not None and "arm" not in settings:
             self.given["arm"] = task.arm
         self.own: dict[str, tuple[Any, set[str]]] = {}
         self._key = "command"
@@ -155,7 +155,7 @@ class Recipe:
             if axis in self.task.position:
                 if axis != "seed" or not path or family.select(fixed | {axis: self.task.position[axis]}):
                     fixed[axis] = self.task.position[axis]
-            elif axis in self.settings:
+            elif axis in self.settings and axis != "arm":
                 if (value := self._setting(axis)) is None:
                     return None
                 fixed[axis] = template.as_text(value)
@@ -173,8 +173,9 @@ class Recipe:
 
     def _error(self, message: str) -> Exception:
         if self._open:
-            own = ("arms", self.task.arm or "", "set", self._open[-1])
-            return self.source.error(own if self.source.known(own) == own else ("settings", own[-1]), message)
+            name = self._open[-1]
+            place = self.source.first(("arms", self.task.arm or "", "set", name), ("settings", name))
+            return self.source.error(place, message)
         return self.source.error((*self.task.place, self._key), message)
 
 

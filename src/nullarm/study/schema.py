@@ -9,8 +9,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from nullarm.study.endpoints import Alpha, Better, Endpoint
 from nullarm.study.strict import Strict
 
-RESERVED = ("out", "seed", "arm", "run", "runs", "evaluate")
-
 
 def _label(name: str) -> str:
     if not (name.strip() and name.isprintable() and len(name) <= 120):
@@ -18,8 +16,14 @@ def _label(name: str) -> str:
     return name
 
 
+def _unreserved(name: str) -> str:
+    if name in ("arm", "run", "runs", "evaluate"):
+        raise ValueError(f"`{name}` has a meaning of its own here; choose another name")
+    return name
+
+
 def _placeholder(name: str) -> str:
-    if name in RESERVED:
+    if name in ("out", "seed"):
         raise ValueError(f"nullarm itself fills in `{name}`; choose another name")
     if not re.fullmatch(r"[^\W\d][\w.-]*", name):
         raise ValueError("this name starts with a letter and holds only letters, digits, `_`, `-` and `.`")
@@ -51,12 +55,13 @@ def _expressed(value: Any) -> Any:
 
 
 Label = Annotated[str, AfterValidator(_label)]
-Name = Annotated[str, AfterValidator(_placeholder)]
+SettingName = Annotated[str, AfterValidator(_placeholder)]
+Name = Annotated[SettingName, AfterValidator(_unreserved)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Seeds = Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Condition = Annotated[str, BeforeValidator(_expressed)]
-Settings = dict[Name, JsonValue]
+Settings = dict[SettingName, JsonValue]
 Choices = Annotated[list[JsonValue], Field(min_length=1), AfterValidator(_distinct)]
 Role = Literal["treatment", "null", "noise-floor", "context"]
 
@@ -164,7 +169,7 @@ class Step(Evaluate):
 class Arm(Work):
     set: Settings = {}
     inputs: Inputs = {}
-    grid: dict[Name, Choices] = {}
+    grid: dict[SettingName, Choices] = {}
     expect: dict[str, JsonValue] = {}
     varies: Texts = []
     seeds: Seeds | None = None
@@ -204,10 +209,11 @@ class Study(Work):
     inputs: Inputs = {}
     settings: Settings = {}
     seeds: Seeds | None = None
-    grid: dict[Name, Choices] = {}
+    grid: dict[SettingName, Choices] = {}
     arms: Annotated[dict[Label, Arm], BeforeValidator(_named)] = {}
     steps: dict[Name, Step] = {}
     expect: dict[str, JsonValue] = {}
+    varies: Texts = []
     divergence: Literal["worst"] | dict[str, float] | None = None
     gates: dict[Label, Condition] = {}
     best: dict[Label, Best] = {}

@@ -59,6 +59,10 @@ class Source:
                 found = (*found, part)
         return found
 
+    def first(self, *places: Place) -> Place:
+        """The first of these places that the file has, or else the last."""
+        return next((place for place in places if tuple(place) in self._lines), places[-1])
+
     def describe(self, place: Place, message: str) -> str:
         found = self.known(place)
         if not found:
