@@ -128,13 +128,14 @@ def test_low_rank_damping_equals_the_whole_when_the_tail_is_flat():
     moment, rows = V * torch.tensor([1e4, 300, 20, 5] + [1] * 60) @ V.T, torch.randn(20, 64)
     whole, low = (Damping.of(moment, 999, Shielding(directions=k), torch.float32) for k in (64, 4))
     assert low.basis_IK.shape == (64, 4)
-    torch.testing.assert_close(low(rows), whole(rows), atol=2e-3, rtol=0)
-    assert low(V.T)[0].norm() < 0.05 * low(V.T)[-1].norm()
+    torch.testing.assert_close(low.apply(rows.clone()), whole.apply(rows.clone()), atol=2e-3, rtol=0)
+    lengths = low.apply(V.T).norm(dim=1)
+    assert lengths[0] < 0.05 * lengths[-1]
 
 
 def test_few_tokens_leave_the_unseen_directions_free():
     x = torch.randn(6, 64, generator=torch.Generator().manual_seed(0))
-    P = Damping.of(x.T @ x / 6, 6, Shielding(), torch.float32)(torch.eye(64))
+    P = Damping.of(x.T @ x / 6, 6, Shielding(), torch.float32).apply(torch.eye(64))
     assert 0.3 < torch.linalg.eigvalsh(P)[0] < 0.95
     assert torch.linalg.eigvalsh(P)[6:].min() > 0.999
 

@@ -28,6 +28,8 @@ def has_fast_bf16(device: torch.device) -> bool:
 def product(left_MK: Tensor, right_NK: Tensor, bias_N: Tensor | None = None) -> Tensor:
     """left @ right.T + bias by the fastest kernel. Not differentiable: `linear` is."""
     if _ONEDNN and left_MK.is_cpu and left_MK.dtype == torch.float32 and min(left_MK.shape) >= 16:
+        if not right_NK.T.is_contiguous():  # Given a strided slice, it falls back on a very slow loop.
+            right_NK = right_NK.contiguous()
         result: Tensor = torch.ops.mkldnn._linear_pointwise(left_MK, right_NK, bias_N, "none", [], "")
         return result
     return nn.functional.linear(left_MK, right_NK, bias_N)

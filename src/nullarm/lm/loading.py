@@ -1,5 +1,7 @@
 """Models in from a folder or the hub, and out again in a form that plain `transformers` loads."""
 
+import ctypes
+import platform
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,6 +34,14 @@ def _device(name: str) -> torch.device:
         found = torch.cuda.device_count()
         raise InputError(f"Device `{name}` was asked for, but torch sees {found} GPUs. Use `--device cpu`.")
     return torch.device(name)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands large freed blocks back to the kernel, and each step then pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def _refuse_unsuitable(name: str, config: Any) -> None:
@@ -69,6 +79,8 @@ def load(name: str | Path, compute: Compute | None = None, longest: int = 512) -
     lm = LanguageModel(model.to(device), tokenizer)
     lm.pass_tokens = compute.pass_tokens or lm.pass_tokens
     lm.accelerate(None if compute.precision == "auto" else compute.precision, longest)
+    if device.type == "cpu":
+        _reuse_freed_memory()
     return lm
 
 

@@ -64,7 +64,7 @@ def _sharing_inputs(lm: LanguageModel, example: Example, layers: Mapping[str, An
 
 def _add_moment(total_II: Tensor, x_TI: Tensor, _: Tensor) -> None:
     """Only the lower triangle, in a few strips: the matrix is symmetric and `eigh` reads no more."""
-    x_IT = x_TI.T.to(torch.float32, memory_format=torch.contiguous_format)
+    x_IT = x_TI.T.contiguous().float()
     strip = max(256, len(x_IT) // 8)
     for start in range(0, len(x_IT), strip):
         rows, stop = slice(start, start + strip), start + strip

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from nullarm.protect.layout import blocks, matrix
+from nullarm.protect.layout import blocks
 
-SHARE = 3e-3  # Of a typical weight, at the width below.
+SHARE = 0.022
 WIDTH = 512
 
 
@@ -20,5 +20,4 @@ def default_rate(model: Any, lora: bool = False) -> float:
         layer.weight.detach().float().square().mean().cpu() for block in found for layer in block.layers
     ]
     typical = float(torch.stack(squares).mean().sqrt())
-    narrowness = min(1.0, WIDTH / len(matrix(found[0].down)))
-    return float(f"{SHARE * (8 if lora else 1) * typical * narrowness:.2g}")
+    return float(f"{SHARE * (8 if lora else 1) * typical / len(found):.2g}")

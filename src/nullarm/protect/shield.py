@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Shielding(Config):
-    softness: float = Field(3.0, gt=0)  # Lower keeps more and learns more slowly.
+    softness: float = Field(5.0, gt=0)  # Lower keeps more and learns more slowly.
     boost: float = Field(2.0, gt=0)  # Lengthens the damped step, so that a rate means what it did without it.
     directions: int | None = Field(None, ge=1)  # Eigenvectors kept. None: an eighth of them, at least 256.
     moments_gb: float = Field(2.0, gt=0)  # Second moments held at once.
@@ -53,14 +53,16 @@ class Damping:
         rest = float(factors_I[:-kept].square().mean().sqrt())
         return cls(vectors_II[:, -kept:].to(dtype).contiguous(), (factors_I[-kept:] - rest).to(dtype), rest)
 
-    def __call__(self, rows_OI: Tensor) -> Tensor:
+    def apply(self, rows_OI: Tensor) -> Tensor:
+        """Multiply the rows by P, in place."""
         basis_IK = self.basis_IK = self.basis_IK.to(rows_OI.device)
         if self.weights_K is None:
-            rows_OI = rows_OI.to(basis_IK.dtype)
-            # P is symmetric, so the result can be had in the memory order of the rows, GPT-2's included.
-            return product(rows_OI, basis_IK) if rows_OI.is_contiguous() else product(basis_IK, rows_OI).T
-        along_OK = product(rows_OI.to(basis_IK.dtype), basis_IK.T) * self.weights_K.to(rows_OI.device)
-        return torch.add(product(along_OK, basis_IK), rows_OI, alpha=self.rest)
+            along_OK = rows_OI.to(basis_IK.dtype)
+        else:
+            along_OK = product(rows_OI.to(basis_IK.dtype), basis_IK.T).mul_(self.weights_K.to(rows_OI.device))
+        # In the memory order of the rows, which in GPT-2 is the transpose.
+        added_OI = product(along_OK, basis_IK) if rows_OI.is_contiguous() else product(basis_IK, along_OK).T
+        return rows_OI.copy_(added_OI) if self.weights_K is None else rows_OI.mul_(self.rest).add_(added_OI)
 
 
 def shieldable(model: Any) -> dict[str, Any]:
@@ -102,13 +104,12 @@ class Shield(Guard):
         self._before_step: dict[Any, Tensor] = {}
         for name, layer in layers.items():
             if "lora_A" in name:  # B learns through A's random start, so that must be damped as well.
-                layer.weight.data.copy_(self.dampings[layer](layer.weight.data)).mul_(self.boost)
+                self.dampings[layer].apply(layer.weight.data).mul_(self.boost)
 
     def adjust_gradients(self) -> None:
         for layer, damping in self.dampings.items():
             if layer.weight.grad is not None:
-                grad_OI = oriented(layer, layer.weight.grad)
-                grad_OI.copy_(damping(grad_OI))
+                damping.apply(oriented(layer, layer.weight.grad))
 
     def remember(self) -> None:
         self._before_step = {layer: matrix(layer).clone() for layer in self.dampings}
@@ -116,5 +117,5 @@ class Shield(Guard):
     def correct(self) -> None:
         for layer, damping in self.dampings.items():
             weight_OI, before_OI = matrix(layer), self._before_step.pop(layer)
-            weight_OI.copy_(damping(weight_OI.sub_(before_OI)))
+            damping.apply(weight_OI.sub_(before_OI))
             torch.add(before_OI, weight_OI, alpha=self.boost, out=weight_OI)

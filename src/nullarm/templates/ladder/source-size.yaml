@@ -1,0 +1,104 @@
+# The lookahead ladder at its original size, for one GPU. It is study.yaml with larger settings.
+# Put text in data/ first: `python fetch.py`, or your own JSONL files under the same names.
+name: ladder-source-size
+question: Does looking further ahead on task B pick better neurons to protect?
+function: nullarm.protect.steps:train
+inputs:
+  base: {model: TinyLlama/TinyLlama-1.1B-intermediate-step-1431k-3T}
+  math: data/math.jsonl
+  code: data/code.jsonl
+  fiction: data/fiction.jsonl
+settings:
+  start: "{after_a}"
+  keep_test: "{math}?rows=0:200"  # The outcome half. Selectors see only the probe half, `keep` below.
+  data: "{code}?rows=200:4200"
+  data_test: "{code}?rows=0:100"
+  steps: 500
+  batch_size: 8
+  max_length: 512
+  overflow: cut
+  lr: 2e-5
+  method: mask
+seeds: [1, 2, 3, 4, 5, 6]  # Seed 0 builds the masks and is never evaluated.
+
+steps:
+  after_a:
+    function: nullarm.protect.steps:learn
+    needs: [max_length, overflow, lr]
+    set:
+      start: "{base}"
+      data: "{math}?rows=400:4400"
+      steps: 500
+      batch_size: 8
+      held_out: ["{keep_test}", "{data_test}", "{fiction}?rows=0:100"]
+  at_base:
+    function: &score nullarm.protect.steps:score
+    each: {selector: [crowding, footprint, join]}
+    needs: &recipe [start, data, steps, batch_size, max_length, overflow, lr]
+    set: {<<: &probe {keep: "{math}?rows=200:400", probe_tokens: 8192}, start: "{base}"}
+  at_a: {function: *score, each: {selector: [fisher, curvature]}, needs: *recipe, set: *probe}
+  ledger: {function: *score, needs: *recipe, set: {<<: *probe, selector: ledger, probe_tokens: 8192}}
+  rungs: {function: *score, each: {lookahead: [1, 4, 16]}, needs: *recipe, set: {<<: *probe, selector: lookahead}}
+  on_fiction:
+    function: *score
+    each: {selector: [lookahead, curvature]}
+    needs: *recipe
+    set: {<<: *probe, data: &stories "{fiction}?rows=200:4200"}
+  ledger_agrees: {function: &agree nullarm.protect.steps:agreement, set: {scores: "{ledger}", against: "{at_a.curvature}"}}
+  rung_agrees: {function: *agree, each: {lookahead: [1, 4, 16]}, set: {scores: "{rungs}", against: "{at_a.curvature}"}}
+  g1:
+    function: nullarm.protect.gates:mask_reproduces
+    needs: *recipe
+    set: {<<: *probe, selector: curvature, against: "{at_a.curvature}"}
+  g2: {function: nullarm.protect.gates:ledger_is_exact, needs: *recipe, set: *probe}
+  g3:
+    function: nullarm.protect.gates:endpoint_reproduces
+    seed: 1
+    needs: *recipe
+    set: {keep_test: "{keep_test}", method: mask, mask: "{at_base.crowding}/scores.npz", against: "{runs.crowding.1}"}
+  g4: {function: nullarm.protect.gates:capture_is_stable, needs: *recipe}
+
+arms:
+  crowding: {set: &crowding {mask: "{at_base.crowding}/scores.npz"}}
+  ahead_0: {set: &ledger {mask: "{ledger}/scores.npz"}}
+  ahead_1: {set: {mask: "{rungs.1}/scores.npz"}}
+  ahead_4: {set: {mask: "{rungs.4}/scores.npz"}}
+  ahead_16: {set: {mask: "{rungs.16}/scores.npz"}}
+  curvature: {set: {mask: "{at_a.curvature}/scores.npz"}}
+  fisher: {<<: &context {role: context, seeds: [1, 2, 3, 4]}, set: {mask: "{at_a.fisher}/scores.npz"}}
+  footprint: {<<: *context, set: {mask: "{at_base.footprint}/scores.npz"}}
+  join: {<<: *context, set: {mask: "{at_base.join}/scores.npz"}}
+  random: {<<: *context, set: {method: random}}
+  baseline: {<<: *context, set: {method: none}}
+  fiction_curvature:
+    <<: &transfer {role: context, seeds: [1, 2, 3]}
+    set: {<<: &fiction {data: *stories, data_test: "{fiction}?rows=0:100"}, mask: "{on_fiction.curvature}/scores.npz"}
+  fiction_ahead_4: {<<: *transfer, set: {<<: *fiction, mask: "{on_fiction.lookahead}/scores.npz"}}
+  fiction_ahead_0: {<<: *transfer, set: {<<: [*fiction, *ledger]}}
+  fiction_crowding: {<<: *transfer, set: {<<: [*fiction, *crowding]}}
+  fiction_random: {<<: *transfer, set: {<<: *fiction, method: random}}
+
+gates:  # A GPU's sums depend on their order, so G1 and G3 cannot ask for the same bits.
+  G1: g1.spearman >= 0.99 and g1.jaccard >= 0.9
+  G2: g2.error <= 1e-3
+  G3: g3.rerun_gap <= 0.01 and g3.evaluator_gap <= 1e-3
+  G4: [g4.spearman >= 0.99, g4.jaccard >= 0.9, g4.moved_1 < g4.moved_4 < g4.moved_16]
+
+correction: bonferroni
+endpoints:
+  trend:
+    {<<: &primary {metric: forgetting, better: lower, interval: bootstrap}, test: trend,
+     order: [ahead_0, ahead_1, ahead_4, ahead_16, curvature]}
+  ledger_beats_crowding: {<<: *primary, test: sign, arm: ahead_0, against: crowding}
+  saturation:
+    {<<: *primary, test: equivalence, arms: [ahead_16, ahead_4, ahead_1, ahead_0], against: curvature, margin: 0.09}
+  transfer:
+    test: rank-agreement
+    metric: forgetting
+    arms: [fiction_curvature, fiction_ahead_4, fiction_ahead_0, fiction_crowding, fiction_random]
+    against: [curvature, ahead_4, ahead_0, crowding, random]
+    predicted: [fiction_curvature, fiction_ahead_4, fiction_ahead_0, fiction_crowding, fiction_random]
+  agreement_rises:  # A diagnostic and never a gate: in the source, the rung least like curvature protected best.
+    test: threshold
+    role: descriptive
+    that: ledger_agrees.spearman < rung_agrees["1"].spearman < rung_agrees["4"].spearman < rung_agrees["16"].spearman
