@@ -1,19 +1,24 @@
-"""What watching costs: `python benchmarks/probe.py [step] [lm] [billion] [rules]`.
+"""What watching costs: `python benchmarks/probe.py [step] [parts] [lm] [billion] [rules]`.
 
 Every figure is CPU time of one thread, which other work on the machine disturbs less than the clock. The
 watched and unwatched versions take turns, and the probe's final report is counted as part of its cost.
 """
 
 import dataclasses
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
+from unittest.mock import patch
 
 from nullarm import probe, rules
+from nullarm.probe import hooks
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -50,28 +55,66 @@ def compare(work: Callable[[], None], repeats: int) -> tuple[list[float], list[f
     return times[False], times[True]
 
 
-def step() -> None:
+def tiny() -> Callable[[int], None]:
     import torch
     import torch._dynamo  # The first optimizer imports it.
 
-    steps = 10_000
+    x, y = torch.randn(1024, 16), torch.randn(1024, 1)
+    model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
+    optimizer = torch.optim.AdamW(model.parameters())
 
-    def work() -> None:
-        torch.manual_seed(0)
-        x, y = torch.randn(1024, 16), torch.randn(1024, 1)
-        model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
-        optimizer = torch.optim.AdamW(model.parameters())
+    def train(steps: int) -> None:
         for rows in torch.randint(1024, (steps, 16)):
             optimizer.zero_grad()
             torch.nn.functional.mse_loss(model(x[rows]), y[rows]).backward()
             optimizer.step()
 
-    plain, watched = compare(work, 11)
+    return train
+
+
+def step() -> None:
+    train, steps = tiny(), 10_000
+    plain, watched = compare(lambda: train(steps), 11)
     added = sorted((b - a) / steps * 1e6 for a, b in zip(plain, watched, strict=True))
     print(
         f"tiny step: {statistics.median(plain) / steps * 1e6:.0f} µs unwatched; watching adds a median of "
         f"{statistics.median(added):.1f} µs (quartiles {added[2]:.1f} and {added[-3]:.1f})"
     )
+
+
+def parts() -> None:
+    """Where a tiny step's microseconds go: each part of the probe is switched off in turn."""
+
+    def work() -> None:
+        train, steps = tiny(), 1024
+        times: dict[str, list[float]] = defaultdict(list)
+
+        def measure(label: str) -> None:
+            began = time.process_time()
+            train(steps)
+            times[label].append((time.process_time() - began) / steps * 1e6)
+
+        for _ in range(15):
+            measure("unwatched")
+        probe.start(scratch())
+        training = hooks.live.training
+        cuts = {
+            "copying and hashing batches": patch.object(training.batches, "add", lambda *_: 16),
+            "reading the loss": patch.object(training.losses, "read", lambda _: []),
+            "reading the optimizer": patch.multiple(training, before_step=id, after_step=id),
+            "telling training from evaluation": patch.object(hooks.live, "training", None),
+        }
+        for _ in range(15):
+            with ExitStack() as stack:
+                for label, cut in cuts.items():
+                    measure(label)
+                    stack.enter_context(cut)
+                measure("the hooks themselves")
+        best = {label: min(each) for label, each in times.items()}
+        for label, following in itertools.pairwise([*cuts, "the hooks themselves", "unwatched"]):
+            print(f"  {label}: {best[label] - best[following]:.1f} µs", flush=True)
+
+    forked(work, watched=False)
 
 
 def lm() -> None:
@@ -96,10 +139,8 @@ def lm() -> None:
             optimizer.step()
 
     plain, watched = compare(work, 3)
-    shares = [f"{b / a - 1:+.1%}" for a, b in zip(plain, watched, strict=True)]
-    print(
-        f"language model: {statistics.median(plain):.1f} s unwatched; watched, pair by pair: {', '.join(shares)}"
-    )
+    shares = ", ".join(f"{b / a - 1:+.1%}" for a, b in zip(plain, watched, strict=True))
+    print(f"language model: {statistics.median(plain):.1f} s unwatched; watched, pair by pair: {shares}")
 
 
 def billion() -> None:
@@ -122,9 +163,8 @@ def billion() -> None:
 
     plain, watched = compare(work, 3)
     size = sum(parameter.numel() for parameter in body.parameters())
-    print(
-        f"{size / 1e9:.2f} billion parameters: {statistics.median(watched) - statistics.median(plain):.1f} s added"
-    )
+    added = statistics.median(watched) - statistics.median(plain)
+    print(f"{size / 1e9:.2f} billion parameters: {added:.1f} s added")
 
 
 def judge() -> None:
@@ -153,12 +193,11 @@ def judge() -> None:
                 )
         began = time.process_time()
         problems = rules.judge(arms, runs).problems
-        print(
-            f"rules: {len(runs)} runs of {count} arms in {time.process_time() - began:.2f} s; {len(problems)} alarms"
-        )
+        seconds = time.process_time() - began
+        print(f"rules: {len(runs)} runs of {count} arms in {seconds:.2f} s; {len(problems)} alarms")
 
 
 if __name__ == "__main__":
-    benchmarks = {"step": step, "lm": lm, "billion": billion, "rules": judge}
+    benchmarks = {"step": step, "parts": parts, "lm": lm, "billion": billion, "rules": judge}
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()

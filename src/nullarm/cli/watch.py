@@ -62,18 +62,11 @@ def _print(
     unobserved: Mapping[str, str],
     problems: Iterable["Problem"],
 ) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
+    from nullarm.cli.output import say, table
 
-    columns = (Column(name, overflow="fold", no_wrap=name == "fact") for name in header)
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
     if rows:
-        console = Console(markup=False, highlight=False, emoji=False)
-        console.width = console.width if console.is_terminal else 160
-        console.print(table)
+        table(header, rows)
     for name, why in unobserved.items():
-        print(f"Not observed: {name} ({why}).")
+        say(f"Not observed: {name} ({why}).")
     for problem in problems:
-        print(f"Unhealthy: {problem.message}")
+        say(f"Unhealthy: {problem.message}", "red")

@@ -4,32 +4,28 @@ A step only copies its batch, on the batch's own device. Copies are hashed many 
 is waited for once in hundreds of steps.
 """
 
+import ctypes
 import hashlib
-import itertools
 from array import array
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from .tensors import Tensor, feed, mix, multipliers, row_hashes, torch
 
 IGNORED = -100
 _WIDEST = 1024  # Wider rows of numbers, such as images, are sampled.
-_HEAD = 65_536  # Rows kept in order, to tell a shuffle from a cycle.
+_HEAD = 32_768  # Rows kept in order, to tell a shuffle from a cycle.
 
-
-class Batch(NamedTuple):
-    inputs: Tensor
-    others: tuple[Tensor, ...] = ()
-    mask: Tensor | None = None
-    positions: Tensor | None = None
-    labels: Tensor | None = None
+# The inputs, any further inputs, the attention mask, the positions and the labels.
+Batch = tuple[Tensor, tuple[Tensor, ...], Tensor | None, Tensor | None, Tensor | None]
 
 
 def pick(args: tuple[Any, ...], kwargs: dict[str, Any], kind: type) -> Batch | None:
     """The data among a module's arguments. An activation of an earlier module is not data."""
     if len(args) == 1 and not kwargs and isinstance(args[0], kind):
         only: Tensor = args[0]
-        return Batch(only) if only.grad_fn is None and only.dim() else None
+        return (only, (), None, None, None) if only.grad_fn is None and only.ndim else None
     if args and hasattr(args[0], "keys"):
         args, kwargs = args[1:], {**args[0], **kwargs}
     elif args and isinstance(args[0], (list, tuple)):
@@ -45,29 +41,41 @@ def pick(args: tuple[Any, ...], kwargs: dict[str, Any], kind: type) -> Batch | N
     first = tensors[0]
     if _is_tokens(first):
         mask, positions = (t if t is not None and t.shape == first.shape else None for t in (mask, positions))
-        return Batch(first, (), mask, positions if mask is None else None, labels)
+        return (first, (), mask, positions if mask is None else None, labels)
     others = tuple(t for t in tensors[1:] if t.grad_fn is None and len(t) == len(first))
-    return Batch(first, others, None, None, labels)
+    return (first, others, None, None, labels)
 
 
 def _is_tokens(tensor: Tensor) -> bool:
     return tensor.dim() == 2 and tensor.dtype in (torch().int64, torch().int32)
 
 
-def _copy(tensor: Tensor) -> Tensor:
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if tensor.numel() > _WIDEST * tensor.shape[0] and not _is_tokens(tensor):
-        tensor = tensor.flatten(1)
-        tensor = tensor[:, :: (tensor.shape[1] // _WIDEST) | 1]
-    return tensor.clone()
+def _copy(tensor: Tensor) -> Tensor | bytes:
+    """On the host, bytes: they are cheaper than a tensor to make, join and free."""
+    if not tensor.is_cpu:
+        return tensor.detach().clone()
+    tensor = tensor.contiguous()
+    if not (address := tensor.data_ptr()):
+        raise TypeError("The tensor is a wrapper with no memory of its own.")
+    return ctypes.string_at(address, tensor.nbytes)
+
+
+def _narrow(tensor: Tensor) -> Tensor:
+    if tensor.numel() <= _WIDEST * len(tensor) or _is_tokens(tensor):
+        return tensor
+    rows = tensor.detach().flatten(1)
+    return rows[:, :: (rows.shape[1] // _WIDEST) | 1]
+
+
+def _join(copies: Sequence[Any], dtype: Any, rows: int) -> Tensor:
+    if isinstance(copies[0], bytes):
+        return torch().frombuffer(bytearray().join(copies), dtype=dtype).view(rows, -1)
+    return torch().cat([copy.flatten() for copy in copies]).cpu().view(rows, -1)
 
 
 def _aligned(target: Tensor, inputs: Tensor) -> Tensor | None:
-    """A loss function's target with one row for each of the batch's, if that is how it was made."""
-    rows = inputs.shape[0]
-    if target.dim() and target.shape[0] == rows:
-        return target
+    """A loss function's flattened target with one row for each of the batch's, if that is how it was made."""
+    rows = len(inputs)
     if _is_tokens(inputs) and target.numel() in (inputs.numel(), inputs.numel() - rows):
         return target.reshape(rows, -1)
     return None
@@ -108,41 +116,58 @@ class Batches:
         self.lengths: Counter[int] = Counter()
         self.tokens: Counter[str] = Counter()
 
-    def add(self, batch: Batch, target: Tensor | None, ignored: int, pad: int) -> None:
+    def add(self, batch: Batch, target: Tensor | None, ignored: int, pad: int) -> int:
+        """Returns the number of rows."""
         inputs, others, mask, positions, labels = batch
+        shape = inputs.shape
+        rows = shape[0]
         if labels is not None:
             target, ignored = labels, IGNORED
-        if target is not None:
+        if target is not None and not (target.ndim and target.shape[0] == rows):
             target = _aligned(target, inputs)
-        parts = [None if t is None else _copy(t) for t in (inputs, target, mask, positions, *others)]
-        self.pending.append((ignored, pad, parts))
-        self.sizes.append(inputs.shape[0])
-        self.elements += inputs.numel() if inputs.dim() < 3 else _WIDEST * inputs.shape[0]
-        if len(self.pending) >= 256 or self.elements > (1 << 18 if inputs.is_cpu else 1 << 25):
+        layout: list[Any] = [ignored, pad, len(shape) == 2]
+        copies = []
+        for tensor in (inputs, target, mask, positions, *others) if shape.numel() else ():
+            if tensor is None:
+                layout.append(None)
+                continue
+            width = tensor.numel() // rows
+            if width > _WIDEST:
+                tensor = _narrow(tensor)
+                width = tensor.numel() // rows
+            layout.append((tensor.dtype, width, tensor.is_cpu))
+            copies.append(_copy(tensor))
+        if not copies:
+            return 0
+        if not self.pending or self.pending[-1][0] != layout:
+            self.pending.append((layout, [], []))
+        _, sizes, batches = self.pending[-1]
+        sizes.append(rows)
+        batches += copies  # Flat, so that the garbage collector has nothing to visit.
+        self.sizes.append(rows)
+        self.elements += rows * layout[3][1]
+        if self.elements > (1 << 17 if layout[3][2] else 1 << 24) or not len(self.sizes) % 512:
             self.flush()
+        return int(rows)
 
     def flush(self) -> None:
-        def layout(entry: tuple[Any, ...]) -> object:
-            return entry[:2], [t if t is None else (t.shape[1:], t.dtype, t.device) for t in entry[2]]
-
         pending, self.pending, self.elements = self.pending, [], 0
-        for _, group in itertools.groupby(pending, layout):
-            entries = list(group)
-            columns = zip(*(entry[2] for entry in entries), strict=True)
+        for (ignored, pad, matrix, *kinds), sizes, batches in pending:
+            count = len(batches) // len(sizes)
+            columns = (batches[index::count] for index in range(count))
             inputs, target, mask, positions, *others = (
-                None if column[0] is None else torch().cat(column).cpu() for column in columns
+                kind and _join(next(columns), kind[0], sum(sizes)) for kind in kinds
             )
-            if _is_tokens(inputs):
-                sizes = [len(entry[2][0]) for entry in entries]
-                rows, targets = self._sequences(inputs, target, mask, positions, sizes, *entries[0][:2])
+            if matrix and _is_tokens(inputs):
+                rows, targets = self._sequences(inputs, target, mask, positions, sizes, ignored, pad)
             else:
                 rows, targets = self._numbers(inputs, others), None if target is None else row_hashes(target)
             feed(self.order.update, rows)
             self.head += rows[: max(0, _HEAD - len(self.head))].tolist()
             self.rows.add(rows)
             self.targeted = self.targeted and targets is not None
-            if self.targeted:
-                self.pairs.add(mix(rows + 3 * targets) if targets is not None else rows)
+            if targets is not None and self.targeted:
+                self.pairs.add(mix(rows + 3 * targets))
 
     def _numbers(self, inputs: Tensor, others: list[Tensor]) -> Tensor:
         self.dtypes.add(str(inputs.dtype))

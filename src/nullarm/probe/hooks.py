@@ -4,11 +4,13 @@ These run on every step, so each does the least it can and leaves the thinking t
 """
 
 import functools
+import importlib
 import random
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from .batches import pick
 from .patching import after
 from .training import Training
 
@@ -21,12 +23,14 @@ live = _Live()
 
 
 def attach(torch: Any) -> None:
-    _watch_modules(torch)
-    _watch_backward(torch)
-    _watch_optimizers(torch)
-    _watch_sampling(torch)
     if live.training is not None:
         live.training.note("torch", True)
+    try:
+        for watch in (_watch_modules, _watch_backward, _watch_optimizers, _watch_sampling):
+            watch(torch)
+    except Exception as error:
+        if live.training is not None:
+            live.training.fail(f"torch {torch.__version__}", error)
 
 
 def _eager(torch: Any, function: Callable[..., Any], callees: bool = True) -> Callable[..., Any]:
@@ -45,7 +49,18 @@ def _watch_modules(torch: Any) -> None:
     original = torch.nn.Module.__call__
     compiling, recording = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
     position = torch.autograd._get_sequence_nr
-    _eager(torch, Training.called)
+    casting, kind = torch._C._is_any_autocast_enabled, torch.Tensor
+
+    def returned(training: Training, module: Any, args: Any, kwargs: Any, first: int) -> None:
+        try:
+            last = position() if recording() else first
+            training.called(module, pick(args, kwargs, kind) if last != first else None, first, last)
+            if casting():
+                training.peek()
+        except Exception as error:
+            training.fail("data", error)
+
+    _eager(torch, returned)
     _eager(torch, Training.peek)
 
     @functools.wraps(original)
@@ -57,12 +72,12 @@ def _watch_modules(torch: Any) -> None:
                 training.peek()
             return original(self, *args, **kwargs)
         training.inside = True
-        first = position() if recording() else None
+        first = position()
         try:
             result = original(self, *args, **kwargs)
         finally:
             training.inside = False
-        training.called(self, args, kwargs, first)
+        returned(training, self, args, kwargs, first)
         return result
 
     torch.nn.Module.__call__ = _eager(torch, call, callees=False)
@@ -125,6 +140,7 @@ def _watch_optimizers(torch: Any) -> None:
     after(torch.optim.Optimizer, "__init__", built)
     after(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", adapted)
     after(torch.amp.GradScaler, "_maybe_opt_step", scaled)
+    after(torch.nn.utils, "clip_grads_with_norm_", clipped("max_norm"))
     for owner in (torch.nn.utils, torch.nn.utils.clip_grad):
         after(owner, "clip_grad_norm_", clipped("max_norm"))
         after(owner, "clip_grad_value_", clipped("clip_value"))
@@ -143,11 +159,19 @@ def _watch_sampling(torch: Any) -> None:
         if not torch.compiler.is_dynamo_compiling() and live.training is not None:
             live.training.sampling.permutations.add(int(n))
 
+    def drawn(*args: Any, **kwargs: Any) -> None:
+        if not torch.compiler.is_dynamo_compiling() and live.training is not None:
+            high, size = (args[-1], kwargs["size"]) if "size" in kwargs else args[-2:]
+            live.training.sampling.drew(high, size)
+
     iterator = torch.utils.data.dataloader._BaseDataLoaderIter
     after(iterator, "__init__", started)
     after(iterator, "__next__", served)
     after(random.Random, "shuffle", lambda generator, rows: permuted(len(rows)))
     after(random, "shuffle", lambda rows: permuted(len(rows)))
-    torch.jit._builtins._get_builtin_table()  # Built first, so that TorchScript knows both functions.
-    after(torch, "randperm", permuted)
-    torch.jit._builtins._register_builtin(torch.randperm, "aten::randperm")
+    # Torch knows its own functions by identity, so its tables are built before two of them are wrapped.
+    torch.jit._builtins._get_builtin_table()
+    importlib.import_module("torch.utils._device")._device_constructors()
+    for name, observe in (("randperm", permuted), ("randint", drawn)):
+        after(torch, name, observe)
+        torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")

@@ -1,6 +1,7 @@
 """Low-rank adapters, read from the live layers: PEFT's, and hand-written ones with the usual names."""
 
 import re
+import weakref
 from typing import Any
 
 from .values import any_layer, plain
@@ -46,6 +47,7 @@ class Adapters:
     def __init__(self) -> None:
         self.layers: dict[str, dict[str, Any]] = {}
         self.unmatched: dict[str, list[str]] = {}
+        self.live: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self.rescaled = False
 
     def adopt(self, model: Any, weights: Weights) -> None:
@@ -54,13 +56,17 @@ class Adapters:
             configs.update(vars(layer).get("peft_config") or {})
             for a, b, numbers in _read(layer):
                 name = tidy(path).removeprefix("base_model.model.") or type(layer).__name__
-                numbers = plain(numbers)
-                self.rescaled |= self.layers.setdefault(name, numbers)["scale"] != numbers["scale"]
+                self.layers.setdefault(name, plain(numbers))
+                self.live.setdefault(name, layer)
                 for matrix in (a, b):
                     if weight := weights.live.get(id(matrix)):
                         weight.adapter, weight.output = True, matrix is b
         if len(configs) == 1 and self.layers:
             self._find_unmatched(*configs.values())
+
+    def reread(self) -> None:
+        for name, layer in self.live.items():
+            self.rescaled |= any(n["scale"] != self.layers[name]["scale"] for _, _, n in _read(layer)[:1])
 
     def _find_unmatched(self, config: Any) -> None:
         """PEFT skips a name that matches nothing, so long as another one matches."""

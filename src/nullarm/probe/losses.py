@@ -42,19 +42,12 @@ _MOST_NODES = 48
 _REDUCTIONS = ("none", "mean", "sum")
 
 
-def _saved(node: Any, name: str) -> Tensor | None:
-    """A saved tensor, unless reading it would run a hook, such as the recomputation of a checkpoint."""
-    if getattr(node, "_raw_saved_" + name).unpack_hook is not None:
-        return None
-    return getattr(node, "_saved_" + name)
-
-
 def _factor(node: Any, kind: str) -> float:
     """The constant by which a node multiplies its one input."""
     if kind == "MulBackward1":
         return abs(float(node._saved_other))
     if kind == "MulBackward0" and node.next_functions[1][0] is None:
-        other = _saved(node, "other")
+        other = None if node._raw_saved_other.unpack_hook else node._saved_other
         if other is not None and other.is_cpu and other.dim() == 0:
             return abs(float(other))
     return 1.0
@@ -105,7 +98,8 @@ class Losses:
 
     @staticmethod
     def _target(node: Any, name: str) -> list[tuple[Tensor, int]]:
-        target = _saved(node, "target")
+        # Reading a tensor that was saved through a hook would run the hook, and recompute a checkpoint.
+        target = None if node._raw_saved_target.unpack_hook else node._saved_target
         if target is None or target.requires_grad:
             return []
         ignored = node._saved_ignore_index if name == "cross_entropy" else IGNORED
@@ -113,7 +107,7 @@ class Losses:
 
     def _check(self, loss: Tensor) -> None:
         self.count += 1
-        if loss.is_cpu and loss.dim() == 0 and not self.waiting:
+        if loss.is_cpu and not loss.ndim and not self.waiting:
             if not math.isfinite(loss.item()) and self.first_bad is None:
                 self.first_bad = self.count
             return

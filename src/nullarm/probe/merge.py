@@ -9,7 +9,7 @@ from typing import Any
 from .observation import Observation, Watch
 from .summaries import summarise_batches, summarise_optimizers
 
-_WEIGHTS = {".safetensors", ".bin", ".ckpt", ".gguf", ".pt", ".pth", ".npz"}
+_WEIGHTS = {".safetensors", ".bin", ".ckpt", ".gguf", ".pt", ".pth"}
 
 
 @dataclass
@@ -124,11 +124,14 @@ def _explain_absence(seen: Observation, logs: list[_Log]) -> None:
 
 
 def _kind(path: Path) -> dict[str, Any]:
-    """What an input could change: weights can only come from a file that may hold them."""
-    suffixes = {child.suffix for child in path.rglob("*")} if path.is_dir() else {path.suffix}
-    model = path.is_dir() and any((path / name).exists() for name in ("config.json", "adapter_config.json"))
-    return {
-        "suffix": "" if path.is_dir() else path.suffix,
-        "weights": bool(suffixes & _WEIGHTS),
-        "model": model,
-    }
+    names = [child.name for child in path.rglob("*") if child.is_file()] if path.is_dir() else [path.name]
+    return {"suffix": "" if path.is_dir() else path.suffix, "holds": could_hold(names)}
+
+
+def could_hold(files: list[str]) -> list[str]:
+    """The facts that these files could change, going by their names."""
+    suffixes = {Path(name).suffix for name in files}
+    weights = ["init", "init.frozen", "reference"] if suffixes & _WEIGHTS else []
+    if any(Path(name).name in ("config.json", "adapter_config.json") for name in files):
+        return weights or ["init", "init.frozen"]
+    return weights + (["data"] if suffixes - {".ckpt", ".gguf", ".yaml", ".yml", ".toml", ".py"} else [])

@@ -1,5 +1,6 @@
 """What a model is made of, apart from its weights: layers, dropout, mode and adapters."""
 
+import re
 import weakref
 from collections import Counter
 from typing import Any
@@ -7,15 +8,21 @@ from typing import Any
 from . import lora
 from .tensors import fingerprint, opaque, sample, torch
 from .values import digest, one_or_all
-from .weights import Weights
+from .weights import Weights, tidy
 
 _CONTAINERS = {"OptimizedModule", "DistributedDataParallel", "DataParallel", "Identity"}
+_OPAQUE = {
+    "DeepSpeed": re.compile(r"DeepSpeedEngine$|^deepspeed\."),
+    "FSDP": re.compile(r"FullyShardedDataParallel$"),
+    "quantised weights": re.compile(r"^bitsandbytes\.|\.quantized\.|Linear(4bit|8bitLt)$|QuantLinear$"),
+}
 
 
 class Model:
     """A module that the script calls itself."""
 
     def __init__(self, module: Any) -> None:
+        self.module = weakref.ref(module)
         self.weighted = next(module.parameters(), None) is not None
         self.adopted = False
         self.modal = False  # It behaves differently in evaluation mode.
@@ -26,40 +33,36 @@ class Model:
 class Models:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
-        self.layers: Counter[str] = Counter()
+        self.layers: set[tuple[str, str]] = set()  # By name, so that a copy of the model adds none.
         self.dropout: set[float] = set()
         self.adapters = lora.Adapters()
         self.modes: list[str] = []
         self.references: list[str] = []
-        self.counted: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def adopt(self, module: Any, model: Model) -> None:
         model.adopted = True
         self.weights.adopt(module)
         self.adapters.adopt(module, self.weights)
         nn = torch().nn
-        for layer in module.modules():
+        for path, layer in module.named_modules():
             kind = type(layer).__name__
             dropping = isinstance(layer, nn.modules.dropout._DropoutNd)
             model.modal |= (dropping and layer.p > 0) or isinstance(layer, nn.modules.batchnorm._BatchNorm)
             model.time_first |= vars(layer).get("batch_first") is False
             pad = getattr(vars(layer).get("config"), "pad_token_id", vars(layer).get("padding_idx"))
             model.pad = model.pad or (pad if isinstance(pad, int) else 0)
-            if kind in ("DeepSpeedEngine", "FullyShardedDataParallel"):
-                self.weights.hidden.add("DeepSpeed" if kind == "DeepSpeedEngine" else "FSDP")
-            if layer in self.counted:
-                continue
-            self.counted.add(layer)
+            whole_name = f"{type(layer).__module__}.{kind}"
+            self.weights.hidden.update(name for name, sign in _OPAQUE.items() if sign.search(whole_name))
             if dropping:
                 self.dropout.add(float(layer.p))
             elif (
                 not layer._modules and kind not in _CONTAINERS and not kind.endswith(("Dict", "List", "Loss"))
             ):
-                self.layers[kind] += 1
+                self.layers.add((tidy(path), kind))
 
-    def ran(self, module: Any) -> None:
+    def ran(self, model: Model) -> None:
         """A model whose mode matters was trained on a batch."""
-        mode = "train" if module.training else "eval"
+        mode = "train" if getattr(model.module(), "training", True) else "eval"
         if self.modes[-1:] != [mode] and len(self.modes) < 3:
             self.modes.append(mode)
 
@@ -72,7 +75,7 @@ class Models:
     def report(self) -> dict[str, Any]:
         report = self.adapters.report()
         if self.layers:
-            report["facts"]["model.layers"] = dict(sorted(self.layers.items()))
+            report["facts"]["model.layers"] = dict(Counter(sorted(kind for _, kind in self.layers)))
             report["facts"]["model.dropout"] = one_or_all(sorted(self.dropout - {0.0}) or [0.0])
             report["trace"]["dropouts"] = sorted(self.dropout)
         if self.modes:

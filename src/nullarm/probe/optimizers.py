@@ -18,7 +18,7 @@ class Course:
     def __init__(self, optimizer: Any) -> None:
         self.kind = type(optimizer).__name__
         self.built = [group.get("lr") for group in optimizer.param_groups]
-        self.rates: list[list[Any]] = []  # For each step, each group's.
+        self.rates: list[tuple[Any, ...]] = []  # For each step, each group's.
         self.declared: list[Any] = []
         self.options: dict[str, list[Any]] = {}
         self.defaults: list[str] = []
@@ -27,16 +27,19 @@ class Course:
         self.first = self.last = 0  # Among the steps of all optimizers.
         self.real = 0
         self.due = 2  # The next step to look at closely.
+        self.glance = 1  # The next at which to see whether anything has changed.
 
     def read(self, optimizer: Any) -> None:
-        groups = [group for group in optimizer.param_groups if group["params"]]
+        groups = [group for group in optimizer.param_groups if group["params"]] or [{}]
         options = {}
         for key, default in optimizer.defaults.items():
             cycled = key in ("betas", "momentum") and "max_momentum" in groups[0]
             if key not in _NO_OPTIONS and key != "initial_lr":
                 options[key] = [plain(default if cycled else group.get(key, default)) for group in groups]
         if self.options:
-            self.changed.update(key for key, old in self.options.items() if options[key][: len(old)] != old)
+            self.changed.update(
+                f"optimizer.{key}" for key, old in self.options.items() if options[key][: len(old)] != old
+            )
             return
         self.options = options
         self.declared = [group.get("max_lr", group.get("initial_lr")) for group in optimizer.param_groups]
@@ -81,9 +84,9 @@ class Optimizers:
         return course
 
     def stepping(self, optimizer: Any, course: Course) -> None:
-        rates = [group.get("lr") for group in optimizer.param_groups]
-        if type(rates[0]) is not float:  # A scheduler writes into a rate that is a tensor.
-            rates = [rate.clone() if hasattr(rate, "clone") else rate for rate in rates]
+        rates = tuple([group.get("lr") for group in optimizer.param_groups])
+        if not isinstance(rates[0], (float, int)):  # A scheduler writes into a rate that is a tensor.
+            rates = tuple(rate.clone() if hasattr(rate, "clone") else rate for rate in rates)
             course.real += 1
         elif any(rates):
             course.real += 1

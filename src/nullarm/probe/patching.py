@@ -64,4 +64,6 @@ def after(owner: Any, name: str, observe: Callable[..., object]) -> None:
             pass
         return result
 
+    if isinstance(owner, ModuleType):  # So that it can still be pickled by name.
+        observed.__module__, observed.__qualname__ = owner.__name__, name
     setattr(owner, name, observed)

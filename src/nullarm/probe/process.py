@@ -39,6 +39,7 @@ class Process:
 
 
 _current: Process | None = None
+_inherited: list[Process] = []  # Kept, because a forked child must not free its parent's GPU tensors.
 _installed = False
 
 
@@ -54,7 +55,7 @@ def environment(watch: Watch, base: Mapping[str, str]) -> dict[str, str]:
 def start(watch: Watch) -> None:
     """Witness this process, and those that it starts, until `finish`."""
     os.environ.update(environment(watch, os.environ))
-    _begin(watch)
+    _begin(watch).files.modules()
 
 
 def resume() -> None:
@@ -69,14 +70,14 @@ def finish() -> None:
     os.environ.pop(VARIABLE, None)
 
 
-def _begin(watch: Watch) -> None:
+def _begin(watch: Watch) -> Process:
     global _current, _installed
     if _current is not None:
         _current.training.abandon()
     _current = Process(watch)
     hooks.live.training = _current.training
     if _installed:
-        return
+        return _current
     _installed = True
     vars(sys)["nullarm_fact"] = _fact
     sys.addaudithook(_audit)
@@ -87,10 +88,12 @@ def _begin(watch: Watch) -> None:
         os.register_at_fork(after_in_child=_forked)
     when_imported("torch", hooks.attach)
     libraries.attach(_read)
+    return _current
 
 
 def _forked() -> None:
     if _current is not None:
+        _inherited.append(_current)
         _begin(_current.watch)
 
 
@@ -100,7 +103,6 @@ def _end(stopped: bool = False) -> None:
     if process is None:
         return
     try:
-        process.files.modules()
         process.note("report", process.training.report(stopped))
     except Exception as error:
         process.note("report", {"unobserved": {"training": f"the probe failed with {type(error).__name__}"}})

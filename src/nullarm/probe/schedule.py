@@ -21,8 +21,8 @@ def describe(
     readings = [rate, peak]
     if open_ended and declared is not None:
         readings.append(declared)
-    elif open_ended and built is not None and (stopped or top == len(rates) - 1 or peak >= built / 2):
-        readings.append(built)
+    elif open_ended and built is not None and peak < built:
+        readings += [built] * (stopped or top == len(rates) - 1 or peak >= built / 2)
     curve = [each / rate if rate else 0.0 for each in rates]
     # Means over spans, so that a change on a single step still shows.
     edges = sorted({round(i * len(curve) / _POINTS) for i in range(_POINTS + 1)})

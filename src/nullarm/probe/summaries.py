@@ -52,7 +52,10 @@ def summarise_optimizers(seen: Observation, reports: list[dict[str, Any]]) -> No
     if adaptive := [course["adaptive"] for course in courses if course["adaptive"]]:
         facts["schedule"] = one_or_all(adaptive)
         return
-    groups = [group for group in groups if group["lr"]] or groups
+    groups = [group for group in groups if group["lr"]]
+    if not groups:
+        seen.unobserved["schedule"] = "the rate was zero throughout"
+        return
     facts["schedule"] = one_or_all(group["shape"] for group in groups)
     facts["schedule.warmup"] = max(group["warmup"] for group in groups)
     seen.trace["curves"] = sorted(map(list, {tuple(group["curve"]) for group in groups}))[:4]

@@ -18,7 +18,9 @@ def torch() -> Any:
 def feed(hasher: Any, tensor: Tensor) -> None:
     """Add a tensor's bytes to a hash, without a copy if it is on the host."""
     host = tensor.detach().cpu().contiguous()
-    if size := host.numel() * host.element_size():
+    if size := host.nbytes:
+        if not host.data_ptr():
+            raise TypeError("The tensor is a wrapper with no memory of its own.")
         hasher((ctypes.c_char * size).from_address(host.data_ptr()))
 
 

@@ -8,24 +8,26 @@ import contextlib
 import os
 import platform
 import sys
+import traceback
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .batches import IGNORED, Batch, Batches, pick
+from .batches import IGNORED, Batch, Batches
 from .gradients import Gradients, Inspection
 from .losses import Losses, reached
 from .models import Model, Models
 from .optimizers import Optimizers
-from .sampling import Sampling
-from .tensors import Tensor, fingerprint, torch
+from .sampling import Sampling, Source
+from .tensors import Tensor, torch
 from .weights import Weights
 
 _LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets", "lightning", "deepspeed")
 _PATIENCE = 200  # Steps at a rate of zero after which `stop_after` stops waiting for a real update.
 
-Call = tuple[Any, Model, Batch, int, int]  # The module, what is known of it, its batch, its span of nodes.
+# A model, its batch, the loader of that, and its span of autograd nodes.
+Call = tuple[Model, Batch, Source | None, int, int]
 
 
 class Training:
@@ -47,16 +49,17 @@ class Training:
         self.calls: deque[Call] = deque(maxlen=256)
         self.strangers: weakref.WeakSet[Any] = weakref.WeakSet()  # Called, and not adopted yet.
         self.idle: weakref.WeakSet[Any] = weakref.WeakSet()  # Called without gradients, before any update.
+        self.latest: Model | None = None
         self.fresh = self.consulting = False
         self.inspections: dict[int, Inspection] = {}
         self.autocast: set[str] = set()
-        self.depth = self.backwards = self.rows = self.passes = self.consulted = self.frozen_due = 0
+        self.depth = self.backwards = self.rows = self.passes = self.consulted = 0
         self.previous: tuple[Tensor, int] | None = None
         self.updates: Counter[tuple[int, int]] = Counter()  # Backward passes and rows that made one update.
         self.readings: set[int] = set()
         self.rank, self.world = 0, 1
 
-    def _fail(self, area: str, error: Exception) -> None:
+    def fail(self, area: str, error: Exception) -> None:
         self.broken.setdefault(area, f"the probe failed with {type(error).__name__}")
 
     def _try(self, area: str, action: Callable[..., Any], *args: Any) -> Any:
@@ -64,7 +67,7 @@ class Training:
             try:
                 return action(*args)
             except Exception as error:
-                self._fail(area, error)
+                self.fail(area, error)
         return None
 
     def peek(self) -> None:
@@ -74,35 +77,33 @@ class Training:
                 if lib.is_autocast_enabled(device):
                     self.autocast.add(str(lib.get_autocast_dtype(device)).removeprefix("torch."))
 
-    def called(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], first: int | None) -> None:
-        """The script called a module. `first` is where its autograd nodes begin, if it made any."""
-        try:
-            model = self.known.get(module)
-            if model is None:
-                model = self.known[module] = Model(module)
-            if not model.weighted:
-                return
-            lib = torch()
-            last = lib.autograd._get_sequence_nr()
-            if first is None or first == last:
+    def called(self, module: Any, batch: Batch | None, first: int, last: int) -> None:
+        """The script called a module, which made the autograd nodes from `first` up to `last`."""
+        model = self.latest
+        if model is None or model.module() is not module:
+            model = self.latest = self.known.get(module) or self.known.setdefault(module, Model(module))
+        if not model.weighted:
+            return
+        if first == last:
+            if model.adopted:  # An evaluation, so the latest batch was not for training.
+                self.sampling.latest = None
+            else:
                 self.consulting = True
-                if not self.passes:
-                    self.idle.add(module)
-                return
-            if not model.adopted:
-                self.strangers.add(module)
-                self.fresh = True
-            self.peek()
-            if batch := pick(args, kwargs, lib.Tensor):
-                self.calls.append((module, model, batch, first, last))
-        except Exception as error:
-            self._fail("data", error)
+            if not self.passes:
+                self.idle.add(module)
+            return
+        if not model.adopted:
+            self.strangers.add(module)
+            self.fresh = True
+        if batch is not None:
+            self.calls.append((model, batch, self.sampling.latest, first, last))
+            self.sampling.latest = None
 
     def whole(self, module: Any) -> None:
         """Follow a model as a whole, even if the script only calls its parts."""
         self.known = weakref.WeakKeyDictionary([(module, Model(module)), *self.known.items()])
         self.strangers.add(module)
-        self.fresh = True
+        self.latest, self.fresh = None, True
 
     @contextlib.contextmanager
     def attempt(self, name: str, describe: Callable[[], None]) -> Iterator[None]:
@@ -123,13 +124,16 @@ class Training:
         self.passes += 1
         self.consulted += self.consulting
         self.consulting = False
+        loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
         try:
-            loss = tensors[0] if isinstance(tensors, (list, tuple)) else tensors
-            targets = self._try("loss", self.losses.read, loss) or []
-            if "data" not in self.broken:
-                self._consume(loss, targets)
+            targets = self.losses.read(loss)
         except Exception as error:
-            self._fail("data", error)
+            targets = []
+            self.fail("loss", error)
+        try:
+            self._consume(loss, targets)
+        except Exception as error:
+            self.fail("data", error)
         self.calls.clear()
         if self.inspections:
             for key, inspection in list(self.inspections.items()):
@@ -163,36 +167,36 @@ class Training:
         if not calls:
             self.backwards = self.backwards or 1
             return
-        entry, model = calls[0][:2]
+        model, _, source, _, _ = calls[0]
         target, ignored = targets[0] if len(targets) == len(calls) == 1 else (None, IGNORED)
+        if len(calls) > 1 and calls[0][1][0].is_floating_point() and len({c[0] for c in self.calls}) > 1:
+            calls = calls[:1]  # The later inputs may be another module's output, as a discriminator's are.
         before = self.rows
-        for module, _, batch, _, _ in calls:
-            inputs, previous = batch.inputs, self.previous
+        for other, batch, _, _, _ in calls:
+            inputs, previous = batch[0], self.previous
             # A second pass over one batch (L-BFGS, SAM) is not more data.
-            if module is entry and not (
-                previous and previous[0] is inputs and previous[1] == inputs._version
-            ):
-                self.previous = inputs, inputs._version
-                self.batches.add(batch, target, ignored, model.pad)
-                self.rows += inputs.shape[0]
-                if self.peeking and model.time_first and inputs.dim() > 1:
-                    self.readings.add(inputs.shape[1])
+            if other is not model or (previous and previous[0] is inputs and previous[1] == inputs._version):
+                continue
+            self.previous = inputs, inputs._version
+            self.rows += self.batches.add(batch, target, ignored, model.pad)
+            if model.time_first and self.peeking and inputs.ndim > 1:
+                self.readings.add(inputs.shape[1])
         if self.rows > before:
             self.backwards += 1
-            self.sampling.consumed()
+            self.sampling.consumed(source)
             if model.modal:
-                self.models.ran(entry)
+                self.models.ran(model)
 
     def after_backward(self) -> None:
         for inspection in self.inspections.values():
             self._try("gradients", inspection.after_backward)
 
     def before_step(self, optimizer: Any) -> None:
-        self.depth += 1
+        self.depth = max(1, _steps_under_way()) if self.depth else 1
         if self.depth > 1:  # One optimizer wraps another.
             return
         try:
-            course = self.optimizers.of(optimizer)
+            course = self.optimizers.live.get(id(optimizer)) or self.optimizers.of(optimizer)
             if not course.rates:
                 if not self.passes:
                     self._try("hardware", self._begin)
@@ -201,10 +205,10 @@ class Training:
                 course.read(optimizer)
             self.optimizers.stepping(optimizer, course)
         except Exception as error:
-            self._fail("optimizer", error)
+            self.fail("optimizer", error)
 
     def _revisit(self) -> None:
-        """Adapters may have been added or rescaled since a model was first seen."""
+        """Adapters may have been added since a model was first seen."""
         for module, model in list(self.known.items()):
             if model.adopted:
                 self.models.adopt(module, model)
@@ -224,9 +228,11 @@ class Training:
             self.previous = None
         if steps == 1 or steps + 1 >= course.due:
             self._look_closely(optimizer, course, steps)
-        if self.optimizers.clock >= self.frozen_due:
-            self.frozen_due = self.optimizers.clock * 9 // 8 + 1
+        if steps >= course.glance:  # Each of the first eight steps, and then an eighth further each time.
+            course.glance = steps * 9 // 8 + 1
             self._try("frozen", self.weights.check_frozen)
+            self._try("optimizer", course.read, optimizer)
+            self._try("lora", self.models.adapters.reread)
         if self.stop_after is not None and max(course.real, steps - _PATIENCE) >= self.stop_after:
             self.stop()
 
@@ -234,11 +240,8 @@ class Training:
         """Steps 1, 2, 3, 4, 8, 16 and so on get a look at every tensor."""
         if steps == 1 or steps >= course.due:
             self._try("init", self.weights.updated, optimizer)
-            self._try("optimizer", course.read, optimizer)
             if inspection := self.inspections.pop(id(optimizer), None):
                 self._try("gradients", self.gradients.conclude, inspection, optimizer)
-            if steps in (8, 64, 512):
-                self._try("init", self._revisit)
             course.due = steps + 1 if steps < 4 else steps * 2
         if steps + 1 == course.due:
             self.inspections[id(optimizer)] = Inspection(optimizer)
@@ -261,15 +264,15 @@ class Training:
                 self._try("init", self.models.report),
                 self._try("loss", self.losses.report),
                 self._try("gradients", self.gradients.report),
-                self._try("data", self._data),
+                self._try("data", self._data, stopped),
                 {
                     "facts": {"autocast": "+".join(sorted(self.autocast)) or "off"}
                     if self.batches.sizes
                     else {}
                 },
-                {"facts": _versions(), "unobserved": self.broken},
+                {"facts": _versions()},
             ]
-        for part in filter(None, [*parts, self.supplied]):
+        for part in filter(None, [*parts, self.supplied, {"unobserved": self.broken}]):
             for key, value in part.items():
                 report[key] = {**report[key], **value} if isinstance(report.get(key), dict) else value
         gpus = [device for device in report.pop("devices", ()) if device.startswith("cuda")]
@@ -281,16 +284,21 @@ class Training:
         }
         return report
 
-    def _data(self) -> dict[str, Any]:
+    def _data(self, stopped: bool) -> dict[str, Any]:
         if not self.batches.sizes:
             return {"unobserved": {"data": "no batch was seen to reach a module outside compiled code"}}
         summary = self.batches.report(self.stem)
-        generator = fingerprint(torch().get_rng_state())
-        summary |= self.sampling.report(self.batches.head, bool(summary["lengths"]), generator)
+        summary |= self.sampling.report(self.batches, self.updates.total(), stopped)
         summary["accumulation"] = max((passes for passes, _ in self.updates), default=1)
         summary["readings"] = sorted(self.readings | {rows for _, rows in list(self.updates)[:1]})
         summary["derived"] = self.consulted > self.passes / 2
         return {"batches": summary}
+
+
+def _steps_under_way() -> int:
+    """Counted on the stack, since a step that raised never said that it had ended."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return sum(code.co_name == "wrapper" and code.co_filename.endswith("optimizer.py") for code in codes)
 
 
 def _versions() -> dict[str, str]:

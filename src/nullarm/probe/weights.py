@@ -3,10 +3,11 @@
 import re
 import weakref
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from .tensors import Tensor, fingerprint, opaque, sample, torch
-from .values import digest, fold
+from .values import digest, fold, one_or_all
 
 _WRAPPERS = re.compile(r"^(?:module\.)+|_orig_mod\.|_checkpoint_wrapped_module\.|_forward_module\.")
 _FOLLOWERS = re.compile(
@@ -19,15 +20,19 @@ def tidy(name: str) -> str:
     return _WRAPPERS.sub("", name)
 
 
+def _dtype(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 class Weight:
     """One parameter. It is held until its module is collected, and measured one last time then."""
 
-    def __init__(self, parameter: Tensor, name: str) -> None:
+    def __init__(self, parameter: Tensor) -> None:
         self.parameter: Tensor | None = parameter
-        self.name = name
+        self.name = "parameter"  # Until it is found in a module.
         self.shape = tuple(parameter.shape)
         self.size: int = parameter.numel()
-        self.dtype = str(parameter.dtype).removeprefix("torch.")
+        self.dtype = _dtype(parameter)
         self.initial = self.final = fingerprint(parameter)
         self.frozen = not parameter.requires_grad
         self.baseline = sample(parameter).clone() if self.frozen else None
@@ -42,7 +47,7 @@ class Weight:
             return
         if self.trained or parameter.requires_grad:
             self.final = fingerprint(parameter)
-            cast = not str(parameter.dtype).endswith("." + self.dtype)
+            cast = _dtype(parameter) != self.dtype
             self.trained = self.trained or (self.final != self.initial and not cast)
             values = parameter.detach()
             self.finite = bool(values.sum().isfinite()) or bool(values.isfinite().all())
@@ -53,10 +58,11 @@ class Weights:
     def __init__(self) -> None:
         self.all: list[Weight] = []
         self.live: dict[int, Weight] = {}
-        self.names: set[str] = set()
+        self.uses: Counter[str] = Counter()
         self.hidden: set[str] = set()
         self.devices: set[str] = set()
         self.finalizers: list[Any] = []
+        self.recast: str | None = None  # The type that weights were given in the middle of training.
         self.gradient = False  # Some optimised tensor had a gradient other than zero.
 
     def adopt(self, model: Any) -> None:
@@ -64,9 +70,11 @@ class Weights:
         trained = {(weight.name.partition("#")[0], weight.shape) for weight in self.all if weight.trained}
         for path, module in model.named_modules():
             for leaf, parameter in module._parameters.items():
-                name = tidy(f"{path}.{leaf}".lstrip("."))
-                weight = None if parameter is None else self._follow(parameter, name)
+                weight = None if parameter is None else self._follow(parameter)
                 if weight is not None and not weight.in_model:
+                    name = tidy(f"{path}.{leaf}".lstrip("."))
+                    self.uses[name] += 1
+                    weight.name = name if self.uses[name] == 1 else f"{name}#{self.uses[name]}"
                     weight.in_model = True
                     weight.original = (name, weight.shape) not in trained
                     self.finalizers.append(weakref.finalize(module, self._release, id(parameter)))
@@ -74,13 +82,13 @@ class Weights:
 
     def adopt_optimizer(self, optimizer: Any) -> None:
         for parameter in parameters(optimizer):
-            if weight := self._follow(parameter, "parameter"):
+            if weight := self._follow(parameter):
                 weight.optimised = True
         for weight in self.live.values():  # Between phases, a script may merge or reload weights.
             if weight.baseline is not None:
                 weight.baseline = sample(weight.parameter).clone()
 
-    def _follow(self, parameter: Tensor, name: str) -> Weight | None:
+    def _follow(self, parameter: Tensor) -> Weight | None:
         if id(parameter) in self.live:
             return self.live[id(parameter)]
         if torch().nn.parameter.is_lazy(parameter):
@@ -88,11 +96,8 @@ class Weights:
         if feature := opaque(parameter):
             self.hidden.add(feature)
             return None
-        if name in self.names:
-            name = f"{name}#{sum(other.partition('#')[0] == name for other in self.names) + 1}"
-        self.names.add(name)
         self.devices.add(str(parameter.device))
-        weight = self.live[id(parameter)] = Weight(parameter, name)
+        weight = self.live[id(parameter)] = Weight(parameter)
         self.all.append(weight)
         return weight
 
@@ -105,12 +110,13 @@ class Weights:
 
     def updated(self, optimizer: Any) -> None:
         """Just after a step, while the gradients are still there."""
-        for parameter in parameters(optimizer):
+        rated = [(p, group.get("lr")) for group in optimizer.param_groups for p in group["params"]]
+        for parameter, rate in rated:
             weight = self.live.get(id(parameter))
             if weight is None:
                 continue
             weight.optimised = True
-            if parameter.requires_grad and parameter.grad is not None:
+            if parameter.requires_grad and parameter.grad is not None and rate != 0:
                 weight.trained, weight.baseline = True, None
                 self.gradient = self.gradient or parameter.grad.is_sparse or bool(parameter.grad.any())
         for weight in list(self.live.values()):
@@ -120,6 +126,8 @@ class Weights:
     def check_frozen(self) -> None:
         """While training goes on. What happens to weights afterwards, such as a merge, is no fault."""
         for weight in list(self.live.values()):
+            if weight.trained and weight.parameter is not None and _dtype(weight.parameter) != weight.dtype:
+                self.recast = _dtype(weight.parameter)
             if weight.baseline is None or weight.parameter is None:
                 continue
             now, before = sample(weight.parameter), weight.baseline
@@ -142,7 +150,7 @@ class Weights:
         if not self.all or self.hidden - {"quantised weights", "offloaded weights"}:
             return {"unobserved": {**unobserved, "init": "no weights could be read"}}
         trained = [weight for weight in self.all if weight.trained]
-        frozen = [weight for weight in self.all if weight.in_model and not weight.trained]
+        frozen = [weight for weight in self.all if weight.in_model and weight.original and not weight.trained]
         used = trained + frozen
         base = [weight for weight in used if not weight.adapter] or self.all
         sizes: Counter[str] = Counter()
@@ -150,15 +158,15 @@ class Weights:
             sizes[weight.dtype] += weight.size
         facts = {
             "init": digest(sorted(weight.initial for weight in used if weight.original)),
-            "model.dtype": sizes.most_common(1)[0][0],
+            "model.dtype": one_or_all(filter(None, [sizes.most_common(1)[0][0], self.recast])),
             "model.parameters": sum(weight.size for weight in base),
-            "trainable": fold((weight.name for weight in trained), self.names),
+            "trainable": self._names(trained),
             "trainable.parameters": sum(weight.size for weight in trained),
-            "frozen": fold((weight.name for weight in frozen), self.names),
+            "frozen": self._names(frozen),
         }
         if any(".lora_A." in weight.name for weight in used) and frozen:
             # PEFT draws adapters after the base is built, so another rank cannot excuse another base.
-            facts["init.frozen"] = digest(sorted(w.initial for w in frozen if w.original and not w.adapter))
+            facts["init.frozen"] = digest(sorted(w.initial for w in frozen if not w.adapter))
         return {
             "facts": facts,
             "unobserved": unobserved,
@@ -168,6 +176,9 @@ class Weights:
             "devices": sorted(self.devices),
         }
 
+    def _names(self, weights: Iterable[Weight]) -> list[str]:
+        return fold((weight.name for weight in weights), (weight.name for weight in self.all))
+
     def _health(self, trained: list[Weight]) -> dict[str, Any]:
         sources = {weight.initial for weight in trained}
 
@@ -175,9 +186,7 @@ class Weights:
             """An average of the trained weights, kept inside the model, moves without being trained."""
             return weight.initial in sources or bool(_FOLLOWERS.search(weight.name))
 
-        def names(weights: Any) -> list[str]:
-            return fold((weight.name for weight in weights), self.names)
-
+        names = self._names
         outputs = [weight for weight in self.all if weight.output]
         strays = any(w.optimised and not w.in_model and not w.trained and not w.frozen for w in self.all)
         left_out = [w for w in self.all if w.neglected and not w.optimised and not w.trained]

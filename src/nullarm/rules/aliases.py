@@ -160,10 +160,11 @@ def _length(value: Any, run: Witnessed, setting: str) -> bool:
     longest, limit = seen.facts["tokens.longest"], seen.facts.get("trainer.max_length")
     if longest >= wanted - 1 or seen.stopped:
         return True
-    if limit is not None:
-        return bool(limit >= wanted or longest < limit)
-    piled = seen.trace.get("at_longest", 0) >= 0.3
-    return not (piled and any(size >= 16 and size & (size - 1) == 0 for size in (longest, longest + 1)))
+    if limit is not None and limit < wanted:
+        return bool(longest < limit)
+    share = seen.trace.get("at_longest", 0)
+    piled = share >= 0.3 and (share < 1 or limit is None)
+    return not (piled and any(size >= 16 and size % 8 == 0 for size in (longest, longest + 1)))
 
 
 def _masked(value: Any, run: Witnessed, setting: str) -> bool:

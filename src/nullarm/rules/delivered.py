@@ -13,7 +13,7 @@ from nullarm.rules.evidence import Declared, Witnessed
 from nullarm.rules.expectations import holds, show
 from nullarm.rules.ledger import Ledger, or_accept
 from nullarm.rules.names import KNOWN, canonical, covers, is_known, why_unobserved
-from nullarm.rules.pair import differing, is_evaluation, unequal
+from nullarm.rules.pair import differing, input_kind, is_evaluation, unequal
 from nullarm.rules.wording import hint, lines, value_of
 
 # What the first updates cannot settle.
@@ -91,8 +91,8 @@ def _settings(run: Witnessed, arm: Declared, varied: set[str], ledger: Ledger) -
 def _adapter_patterns(run: Witnessed, ledger: Ledger) -> None:
     for fact, names in run.observation.trace.get("unmatched", {}).items():
         cause = (
-            f"The adapter's `{_PATTERNS[fact]}` names {some(f'`{name}`' for name in names)}, which matched no "
-            f"layer, so `{fact}` was {value_of(fact, run.observation)}."
+            f"The adapter's `{_PATTERNS[fact]}` names {some(f'`{name}`' for name in names)}, which matched "
+            f"no layer, so `{fact}` was {value_of(fact, run.observation)}."
         )
         layers = show(run.observation.facts.get("lora.targets"))
         ledger.alarm(
@@ -110,17 +110,14 @@ def _inputs(run: Witnessed, ledger: Ledger) -> None:
         if name in seen.opened or is_evaluation(name) or (seen.stopped and not _TRAINING.search(name)):
             continue
         instead = [f"the input `{other}`" for other in seen.opened if other not in handed]
-        if _TRAINING.search(name):
-            instead += [
-                f"the input `{other}`" for other in seen.opened if other in handed and is_evaluation(other)
-            ]
+        if not any(handed.get(other) == kind and not is_evaluation(other) for other in seen.opened):
+            tests = [other for other in seen.opened if other in handed and is_evaluation(other)]
+            instead += [f"the input `{other}`" for other in tests if _TRAINING.search(name)]
             instead += [
                 f"`{path}`"
                 for path in seen.read
                 if kind["suffix"] == os.path.splitext(path)[1] != "" and path not in seen.written
             ]
-            others = (other for other in seen.opened if other in handed and not is_evaluation(other))
-            instead = [] if any(handed[other] == kind for other in others) else instead
         if instead:
             cause = f"`{run.arm}` was handed the input `{name}` and never read it; "
             cause += f"its `data` came from {some(instead, 3)}."
@@ -155,7 +152,7 @@ def _varied_data(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledger
             key = (
                 seen.facts["order"],
                 seen.facts.get("data.targets") or seen.weights,
-                seen.facts.get("model.dtype"),
+                str(seen.facts.get("model.dtype")),
             )
             twins[key].append(run)
         for first, *others in twins.values():
@@ -176,5 +173,5 @@ def _varied_data(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledger
 
 
 def _is_training_data(name: str, run: Witnessed) -> bool:
-    kind = run.observation.trace.get("inputs", {}).get(name)
+    kind = input_kind(name, run)
     return bool(kind and kind["suffix"] and _TRAINING.search(name) and not is_evaluation(name))

@@ -11,7 +11,7 @@ from nullarm.rules.consumption import consumed, full_batch
 from nullarm.rules.evidence import Declared, Witnessed
 from nullarm.rules.expectations import FIXED, show
 from nullarm.rules.ledger import Ledger, or_accept
-from nullarm.rules.names import changed_by, spelled
+from nullarm.rules.names import changed_by
 from nullarm.rules.pair import unequal
 from nullarm.rules.wording import value_of
 
@@ -25,6 +25,7 @@ _ECHOES = re.compile(
     r"|(?:metrics|results|config|args|params|settings|meta|metadata|state|run|info|log)\.(?:json|ya?ml|bin|txt)$"
 )
 _FOR_SPEED = re.compile(r"workers|threads|compile|checkpointing|pin_memory|prefetch|fused|foreach")
+_ASKED = ("config", "trainer.", "versions.")  # Facts about the request, not about what came of it.
 
 Work = dict[str, Witnessed]  # The parts of one arm at one seed.
 
@@ -66,7 +67,7 @@ def _outcome(work: Work) -> str | None:
     for part, run in work.items():
         facts = run.observation.facts
         parts[part].append(
-            {n: v for n, v in facts.items() if n != "config" and not n.startswith("versions.")}
+            {n: v for n, v in facts.items() if not n.startswith(_ASKED) or _FOR_SPEED.search(n)}
         )
     return digest(parts)
 
@@ -158,11 +159,18 @@ def _samplers(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledger: L
         if not data.get("shuffled") or full_batch(seen) or data["rows"] < 8 or data["examples"] < 12:
             continue
         twin = first.setdefault((run.arm, run.part, seen.facts["order"]), run)
-        pinned = any(spelled(name).endswith("_seed") and "order" in changed_by(name) for name in run.settings)
+        pinned = any(
+            "seed" in name
+            and "order" in changed_by(name)
+            and isinstance(value, int)
+            and not isinstance(value, bool)
+            for name, value in run.settings.items()
+            if value == twin.settings.get(name)
+        )
         if twin is not run and not pinned and arms[run.arm].expect.get("order") != FIXED:
             cause = (
-                f"The sampler ignores the seed: `order` is {value_of('order', seen)} at both seed {twin.seed} "
-                f"and seed {run.seed} of `{run.arm}`, although the rows are shuffled."
+                f"The sampler ignores the seed: `order` is {value_of('order', seen)} at seeds {twin.seed} "
+                f"and {run.seed} of `{run.arm}`, although the rows are shuffled."
             )
             remedy = (
                 "Seed the sampler from the run's seed, or, if this is meant, add `expect: {order: fixed}`."

@@ -28,6 +28,7 @@ FIXED = "fixed"  # `order: fixed` says that every seed is meant to get the same 
 def check_expectation(fact: str, value: Any) -> None:
     """Raise ValueError if no observation could meet this expectation."""
     fact = ALIASES.get(fact, fact)
+    hashed = (fact, value) == ("order", FIXED) or re.fullmatch(r"[0-9a-f]{16}", str(value))
     if isinstance(value, Mapping) and {"min", "max"} & set(value):
         if not _is_bounds(value) or any(number(bound) is None for bound in value.values()):
             raise ValueError(
@@ -40,9 +41,8 @@ def check_expectation(fact: str, value: Any) -> None:
             raise ValueError(
                 f"`{fact}` is a number, or bounds such as {{min: 1, max: 2}}, not {show(value)}."
             )
-    elif fact in ("init", "order", "data") and (fact, value) != ("order", FIXED):
-        if not re.fullmatch(r"[0-9a-f]{16}", str(value)):
-            raise ValueError(f"`{fact}` is a hash. To say that an arm changes it, write `varies: [{fact}]`.")
+    elif fact in ("init", "order", "data") and not hashed:
+        raise ValueError(f"`{fact}` is a hash. To say that an arm changes it, write `varies: [{fact}]`.")
 
 
 def number(value: Any) -> float | None:
@@ -53,7 +53,7 @@ def number(value: Any) -> float | None:
 
 
 def word(value: Any) -> str:
-    text = re.sub(r"^torch\.(optim\.)?|[-_ ]", "", str(value).lower())
+    text = re.sub(r"^torch\.(\w+\.)*|[-_ ]", "", str(value).lower())
     return _SYNONYMS.get(text, text)
 
 
@@ -73,6 +73,8 @@ def equal(wanted: Any, seen: Any, tolerance: float = 1e-6) -> bool:
 def holds(fact: str, wanted: Any, observation: Observation) -> bool:
     """For a fact that was observed."""
     seen = observation.facts[fact]
+    if fact in observation.facts.get("optimizer.changed", ()):
+        return False
     if _is_bounds(wanted):
         low, high = float(wanted.get("min", -math.inf)), float(wanted.get("max", math.inf))
         return all((value := number(item)) is not None and low <= value <= high for item in _each(seen))

@@ -32,6 +32,10 @@ def _one_formula(a: Observation, b: Observation, fact: str) -> bool:
     return any(all(equal(s, alpha / rank**power) for s, alpha, rank in rows) for power in (1, 0.5))
 
 
+def _no_rate(a: Observation, b: Observation, fact: str) -> bool:
+    return any(run.facts.get("optimizer.lr") == 0 for run in (a, b))
+
+
 def _class_defaults(a: Observation, b: Observation, fact: str) -> bool:
     return all(fact.partition(".")[2] in run.trace.get("defaults", ()) for run in (a, b))
 
@@ -39,7 +43,7 @@ def _class_defaults(a: Observation, b: Observation, fact: str) -> bool:
 def _same_examples(a: Observation, b: Observation, fact: str) -> bool:
     """As many examples in all, but for the ends of epochs that a batch size drops."""
     x, y = consumed(a), consumed(b)
-    if not x or not y or a.stopped or b.stopped or x["pool"] != y["pool"] or x["rows"] > 2 * y["rows"] > 0:
+    if not x or not y or a.stopped or b.stopped:
         return True
     update = max(
         consumed(run)["largest"] * run.facts.get("accumulation", 1) * run.facts.get("processes", 1)
@@ -92,6 +96,7 @@ def _cast_inputs(a: Observation, b: Observation, fact: str) -> bool:
 
 
 def _computed_inputs(a: Observation, b: Observation, fact: str) -> bool:
+    """The trained module is fed by a frozen one, which the probe does not count as part of the model."""
     return any(consumed(run).get("derived") and consumed(run)["dtypes"] for run in (a, b))
 
 
@@ -154,6 +159,8 @@ TABLE = [
     *_line(_SIZES, "model.dropout model.mode"),
     *_line(_SIZES, f"{_TENSORS} lora.targets", _other_tensors),
     *_line("trainable", "frozen trainable.parameters init.frozen"),
+    *_line("trainable", f"{_SIZES} init data", _computed_inputs),
+    *_line("optimizer.lr", "trainable", _no_rate),
     *_line("optimizer.type", OPTIONS, _class_defaults),
     *_line("optimizer.type", "optimizer.momentum optimizer.nesterov optimizer.eps"),
     *_line("loss.type", "loss.weights loss.reduction data.targets reference"),
@@ -175,6 +182,7 @@ CONVERSES = [
     *_line("init", f"{_SIZES} reference"),
     *_line("init", "data", _computed_inputs),
     *_line("init.frozen", "init"),
+    *_line("trainable", _SIZES, _other_tensors),
     *_line("frozen trainable.parameters", "trainable"),
     *_line("schedule", "schedule.warmup optimizer.changed"),
     *_line("optimizer.weight_decay optimizer.momentum optimizer.betas", "optimizer.changed"),

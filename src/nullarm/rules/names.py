@@ -60,7 +60,7 @@ _WORDS = [
         "(order|shuffle|sampler|loader)_seed": "order",
         "(init|model)_seed": "init init.frozen",
         "(data|split)_seed": "data",
-        "seed": "init init.frozen order data",
+        "^seed$": "init init.frozen order data",
         "warm_?up": "schedule.warmup",
         "sched|scheduler?|anneal|cosine|min_lr|lr_min|lr_decay|milestones|step_size|gamma": "schedule",
         "lr|learning_rate": "optimizer.lr",
@@ -81,6 +81,7 @@ _WORDS = [
         "targets|target_modules|modules": "lora.targets",
         "^(use_)?(lora|peft|adapter)$": "lora.rank",
         "freeze|frozen|unfreeze|trainable": "trainable",
+        "loss_mask|mask_prompt|completion_only|assistant_only|train_on_prompt": "tokens.supervised",
         "loss|objective|criterion|smoothing|distill|kd|penalty|l1|aux": "loss.type loss.weights",
         "shuffle|order|sampler|curriculum": "order",
         "length|len|block_size|packing": "data tokens.longest",
@@ -90,11 +91,11 @@ _WORDS = [
         "arch|architecture|model|checkpoint|backbone|^base$": _MODEL,
         "init": "init",
         "activation|act": "model.layers",
+        "drop_last": "order optimizer.steps",
         "nproc|processes|gpus|devices|world_size": "processes",
         "config|cfg": "config",
     }.items()
 ]
-_MASKING = re.compile(r"(?:^|_)(?:mask|masking|completion|assistant|train_on)(?:_|$)")
 
 # A trainer's argument and the fact that shows what came of it.
 TIED = {
@@ -131,13 +132,18 @@ def spelled(setting: str) -> str:
 
 
 @functools.cache
-def changed_by(setting: str) -> tuple[str, ...]:
-    """The facts that a setting may change, going by its name."""
+def changed_by(setting: str, switch: bool = False) -> tuple[str, ...]:
+    """The facts that a setting may change, going by its name.
+
+    A `switch` is true or false. Only its whole name counts: `shuffle` says what it does, `late_seed` not.
+    """
     name = spelled(setting)
-    facts = next((facts for pattern, facts in _WORDS if pattern.search(name)), ())
-    masking = ("tokens.supervised", "data.targets") if _MASKING.search(name) else ()
+    bare = re.sub(r"^(use|with|do|no)_|(?<=freeze)_.*", "", name)
+    fits = (
+        facts for pattern, facts in _WORDS if (pattern.fullmatch(bare) if switch else pattern.search(name))
+    )
     own = (setting, f"trainer.{name}", f"optimizer.{name}", ALIASES.get(name), TIED.get(f"trainer.{name}"))
-    return tuple(dict.fromkeys(filter(None, (*facts, *masking, *own))))
+    return tuple(dict.fromkeys(filter(None, (*next(fits, ()), *own))))
 
 
 def canonical(name: str, observation: Observation) -> str:

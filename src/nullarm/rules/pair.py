@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from nullarm.probe.merge import could_hold
 from nullarm.probe.observation import Observation
 from nullarm.rules.evidence import Declared, Witnessed
 from nullarm.rules.expectations import equal
@@ -14,7 +15,9 @@ from nullarm.rules.names import DRAWN, TIED, canonical, changed_by, covered, cov
 _DETAILS = (
     "optimizer", "model.dropout", "model.layers", "model.mode", "loss.reduction", "reference", "config"
 )  # fmt: skip
-_ESSENTIAL = {f"optimizer.{name}" for name in ("type", "lr", "weight_decay", "betas", "steps")}
+_ESSENTIAL = {f"optimizer.{name}" for name in ("type", "lr", "weight_decay", "betas", "steps", "changed")}
+# A setting under any name declares one of these, or a detail, by having its very values.
+_KNOWN_BY_VALUE = ("trainer.", "batch_size", "accumulation", "processes")
 _ADAPTER = ("lora.rank", "lora.scale", "lora.targets", "lora.layers")
 
 
@@ -33,6 +36,8 @@ def _alike(fact: str, a: Observation, b: Observation) -> bool:
     x, y = a.facts[fact], b.facts[fact]
     if (shown := TIED.get(fact)) and not is_detail(shown, a) and shown in a.facts and shown in b.facts:
         return True  # What came of the argument was observed, and speaks for it.
+    if fact == "config":  # What one run wrote for the others is a cache.
+        return set(unequal(x, y)) <= {*a.written, *b.written}
     if fact == "optimizer.lr" and not isinstance(x, list) and not isinstance(y, list):
         # A hand-written schedule may never quite reach the rate that it was given.
         left, right = (run.trace.get("readings", {}).get(fact, [run.facts[fact]]) for run in (a, b))
@@ -119,11 +124,14 @@ class Pair:
 
     def _setting(self, name: str, left: Any, right: Any) -> None:
         reason = f"set by `{name}`"
-        named = list(changed_by(name))
+        named = list(changed_by(name, isinstance(left, bool) or isinstance(right, bool)))
+        if "optimizer.lr" in named and 0 in (left, right):
+            named.append("trainable")
         for fact in self.facts:
-            if is_detail(fact, self.x) or fact.startswith(("trainer.", "accumulation", "processes")):
+            if is_detail(fact, self.x) or fact.startswith(_KNOWN_BY_VALUE):
                 values = ((left, self.x.facts.get(fact)), (right, self.y.facts.get(fact)))
-                if all(equal(given, seen) or not (given or seen) for given, seen in values):
+                stated = [(given, seen) for given, seen in values if given is not None]
+                if stated and all(equal(given, seen) or not (given or seen) for given, seen in stated):
                     named.append(fact)
         for value, run in ((left, self.x), (right, self.y)):
             named += _through_files(value, run)
@@ -134,13 +142,10 @@ class Pair:
             self.unnamed.append(name)
 
     def _input(self, name: str) -> None:
-        kinds = [run.trace.get("inputs", {}).get(name) for run in (self.x, self.y)]
-        known = [kind for kind in kinds if kind] or [{"suffix": "", "weights": True, "model": False}]
-        facts = []
-        if any(kind["weights"] or kind["model"] for kind in known):
-            facts += ["init", "init.frozen", "reference"]
-        if not all(kind["model"] for kind in known) and not is_evaluation(name):
-            facts.append("data")
+        kinds = [kind for run in (self.a, self.b) if (kind := input_kind(name, run))]
+        facts = [
+            fact for kind in kinds for fact in kind["holds"] if fact != "data" or not is_evaluation(name)
+        ]
         results = [self.declare(fact, f"set by the input `{name}`") for fact in facts]
         if not any(results):
             self.unnamed.append(name)
@@ -198,20 +203,21 @@ class Pair:
         return {fact: [f for f in left if roots.get(f) == fact] for fact in left if fact not in roots}
 
 
+def input_kind(name: str, run: Witnessed) -> dict[str, Any] | None:
+    """Its suffix and the facts that it could change. A setting may hand over an input under its own name."""
+    kinds: dict[str, dict[str, Any]] = run.observation.trace.get("inputs", {})
+    same = (kind for other, kind in kinds.items() if run.inputs.get(other, ...) == run.inputs.get(name))
+    return kinds.get(name) or next(same, None)
+
+
 def _through_files(value: Any, run: Observation) -> list[str]:
-    """A setting that names a file of the study has declared what comes from that file."""
+    """A setting that names a file or folder of the study has declared what comes from there."""
     if not isinstance(value, str) or not value:
         return []
     path = os.path.normpath(value)
-    configs = run.facts.get("config") or {}
-    facts = ["config"] if any(path in name for name in configs) else []
-    for name in run.read:
-        if name == path or name.startswith(path + os.sep):
-            if name.endswith((".safetensors", ".bin", ".ckpt", ".pt", ".pth")):
-                facts += ["init", "init.frozen"]
-            if not name.endswith((".safetensors", ".ckpt")) and (name not in configs or name == path.strip()):
-                facts += [] if name.endswith((".yaml", ".yml", ".toml")) else ["data"]
-    return facts
+    names = [name for name in run.read if name == path or name.startswith(path + os.sep)]
+    configured = any(path in name for name in run.facts.get("config") or ())
+    return [*(["config"] if configured else []), *could_hold(names)]
 
 
 def is_evaluation(name: str) -> bool:

@@ -34,6 +34,8 @@ def value_of(fact: str, observation: Observation) -> str:
     value = observation.facts.get(fact)
     if fact == "data" and consumed(observation):
         return f"{str(value)[:8]} ({consumed(observation)['rows']} rows)"
+    if fact in observation.facts.get("optimizer.changed", ()):
+        return f"{show(value)} at first, and then changed"
     if fact == "config" and value:
         return some((f"{name} {hash_[:6]}" for name, hash_ in value.items()), 3)
     if fact == "schedule" and (curves := observation.trace.get("curves")) and set(curves[0]) != {1}:
@@ -56,6 +58,7 @@ def contrast(fact: str, a: Observation, b: Observation) -> str:
 def writable(fact: str, observation: Observation) -> bool:
     value = observation.facts.get(fact)
     partial = observation.stopped and fact == "tokens.longest"
+    partial = partial or fact in observation.facts.get("optimizer.changed", ())
     return fact not in _UNWRITABLE and value is not None and not partial and len(literal(value)) < 80
 
 
