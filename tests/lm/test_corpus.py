@@ -28,6 +28,7 @@ def supervised(rows, template=tiny.CHAT, **options):
         ("a.JSONL", '\ufeff{"Text": "é, a", "id": 1}\r\n\r\n{"text": " "}\r\n{"text": "b\u2028c"}\r\n'),
         ("a.json", json.dumps([{"text": "é, a"}, "b\u2028c"], indent=2)),
         ("a.csv", 'id,text\n1,"é, a"\n,\n2,b\u2028c\n'),
+        ("a.csv", "id;text\n1;é, a\n2;b\u2028c\n"),
         ("a.tsv", "id\ttext\n1\té, a\n2\tb\u2028c\n"),
     ],
 )

@@ -211,6 +211,17 @@ def test_attaching_leaves_the_mode_and_named_weights_alone(caplog):
     assert "Froze" in caplog.text
 
 
+@pytest.mark.parametrize("method", ["fisher", "ledger", "join"])
+def test_masks_attach_to_a_bf16_model_but_only_once(method):
+    model = tiny.model().bfloat16()
+    before, optimizer = copy.deepcopy(model), OPTIMIZERS["decay"](model.parameters())
+    protect.attach(optimizer, KEEP, model=model, tokenizer=TOKENIZER, method=method)
+    steps(model, optimizer)
+    assert [held.sum() for held in unmoved(model, before).values()] == [8, 8]
+    with pytest.raises(InputError, match="already protected"):
+        protect.attach(optimizer, KEEP, model=model, tokenizer=TOKENIZER, method=method)
+
+
 def with_lora(used=False, **options):
     import peft
 

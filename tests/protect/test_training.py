@@ -141,6 +141,8 @@ def test_bad_options_are_refused_before_anything_is_loaded_or_written(tmp_path, 
 def test_other_models_and_their_masks_are_refused(saved, tmp_path):
     with pytest.raises(InputError, match="mixture of experts"):
         protect.train(saved("mixtral"), DATA, tmp_path / "out", KEEP)
+    with pytest.raises(InputError, match="MambaForCausalLM is not supported"):
+        protect.train(saved("mamba", torch.bfloat16), DATA, tmp_path / "out", KEEP)
     protect.score(saved("gpt2"), "crowding", out=tmp_path / "mask.npz")
     with pytest.raises(InputError, match="for another model"):
         protect.train(saved(), DATA, tmp_path / "out", method="mask", mask=str(tmp_path / "mask.npz"))

@@ -99,14 +99,16 @@ def _file(path: Path) -> Iterator[tuple[str, Any]]:
     if "\0" in text:
         raise InputError(f"{path} holds NUL bytes, as UTF-16 and binary files do. Save it as UTF-8 text.")
     if suffix in (".csv", ".tsv"):
-        yield from _table(path, text, "\t" if suffix == ".tsv" else ",")
+        yield from _table(path, text)
     elif suffix in TABLE_SUFFIXES or text.lstrip().startswith('{"'):
         yield from _json_values(path, text)
     else:
         yield str(path), text
 
 
-def _table(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, Any]]:
+def _table(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)  # The header's, since cells hold prose.
+    delimiter = "\t" if path.suffix.lower() == ".tsv" else delimiter
     csv.field_size_limit(2**31 - 1)
     table = csv.DictReader(io.StringIO(text), delimiter=delimiter, restval="", strict=True)
     try:
@@ -168,7 +170,8 @@ def _is_chat(value: Any) -> bool:
 
 def _text(value: Any, field: str, place: str) -> str:
     if not isinstance(value, str):
-        raise InputError(f"{place}: `{field}` is {str(value)[:60]}, and it must be text.")
+        found = "missing" if value is None else str(value)[:60]
+        raise InputError(f"{place}: `{field}` is {found}, and it must be text.")
     try:
         value.encode()
     except UnicodeEncodeError as error:

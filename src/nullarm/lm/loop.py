@@ -107,7 +107,13 @@ def fit(
     for step in range(resumed_at, min(steps, until or steps)):
         for group, peak in zip(optimizer.param_groups, peaks, strict=True):
             group["lr"] = peak * training.factor(step, steps)
-        losses.append(float(backward(step)))
+        try:
+            losses.append(float(backward(step)))
+        except torch.OutOfMemoryError:
+            raise WorkError(
+                f"The GPU ran out of memory at step {step + 1}. Lower `--pass-tokens`, which leaves the step "
+                "as it is, or `--max-length`; or train a LoRA."
+            ) from None
         norm = float(nn.utils.clip_grad_norm_(parameters, training.clip))
         if not math.isfinite(losses[-1] + norm):
             raise WorkError(

@@ -1,7 +1,7 @@
 """A causal language model that scores packed rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import torch
@@ -79,7 +79,8 @@ class LanguageModel(nn.Module):
         """Freeze all else. These become fp32, because a small step cannot move a 16-bit weight."""
         self.model.requires_grad_(False)
         for parameter in parameters:
-            parameter.data = parameter.data.float()
+            if self.precision:  # The model's own arithmetic takes one dtype throughout.
+                parameter.data = parameter.data.float()
             parameter.requires_grad_(True)
 
     def set_precision(self, precision: Precision) -> None:
@@ -127,7 +128,11 @@ class LanguageModel(nn.Module):
         self.model.eval().requires_grad_(False)
         self.set_precision("fp32")
         rows = self._trial_rows()
-        exact_S, exact_slope = self._trial(rows)
+        try:
+            exact_S, exact_slope = self._trial(rows)
+        except RuntimeError:  # It multiplies by a layer's 16-bit weight without calling the layer.
+            self.model.float()
+            exact_S, exact_slope = self._trial(rows)
 
         config = self.model.config
         self._own_attention = config._attn_implementation
@@ -151,8 +156,9 @@ class LanguageModel(nn.Module):
         candidates: list[Precision] = ["bf16", "mixed"] if self.packed else ["mixed"]
         for precision in candidates:
             self.set_precision(precision)
-            if (self._trial(rows)[1] - exact_slope).norm() < 0.15 * exact_slope.norm():
-                yield precision
+            with suppress(RuntimeError):  # Some layers refuse inputs of two dtypes.
+                if (self._trial(rows)[1] - exact_slope).norm() < 0.15 * exact_slope.norm():
+                    yield precision
 
     def _trial_rows(self) -> list[Example]:
         texts = [

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from transformers import TrainerCallback
@@ -31,6 +32,7 @@ OPTIONS = (
     "max_length",
     "seed",
 )
+_GUARDED: WeakKeyDictionary[Any, Guard] = WeakKeyDictionary()
 
 
 class _OnTrainBegin(TrainerCallback):  # type: ignore[misc]
@@ -64,7 +66,6 @@ def _borrowed(model: Any) -> Iterator[None]:
     """Evaluation mode for a while. Modes and `requires_grad` flags come back as they were."""
     modes = {module: module.training for module in model.modules()}
     flags = {parameter: parameter.requires_grad for parameter in model.parameters()}
-    dtypes = {parameter: parameter.dtype for parameter in flags}
     model.eval()
     try:
         yield
@@ -72,7 +73,6 @@ def _borrowed(model: Any) -> Iterator[None]:
         for module, training in modes.items():
             module.training = training
         for parameter, flag in flags.items():
-            parameter.data = parameter.data.to(dtypes[parameter])
             parameter.requires_grad_(flag)
 
 
@@ -119,17 +119,17 @@ def attach(
         if name not in valid:
             raise InputError(f"`attach` does not take `{name}`. {nearest(name, valid)}")
     chosen = Options(method="mask" if mask else method, mask=str(mask) if mask else None, **options)
-    chosen.check()
+    chosen.check(has_keep=keep is not None)
     is_trainer = hasattr(target, "add_callback")
     if is_trainer:
         _refuse_trainer(target)
         model, tokenizer = target.model, tokenizer or target.processing_class
     elif not hasattr(target, "param_groups"):
         raise InputError(f"`attach` takes an optimizer or a trainer first, not a {type(target).__name__}.")
-    if model is None or (chosen.needs_keep and (tokenizer is None or keep is None)):
-        raise InputError(
-            '`attach` needs `keep` (text, or "self"), and `model` and `tokenizer` if no trainer has them.'
-        )
+    if model is None or (chosen.needs_keep and tokenizer is None):
+        raise InputError("`attach` needs `model=` and `tokenizer=`, unless a trainer holds them.")
+    if target in _GUARDED and not _GUARDED[target].removed:
+        raise InputError("It is already protected. Call `remove()` on what `attach` returned before.")
     refuse_unsupported(model)
     model = getattr(model, "_orig_mod", model)  # Under torch.compile.
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -162,4 +162,5 @@ def attach(
         target.add_callback(_OnTrainBegin(guard))
     else:
         guard.attach(target)
+    _GUARDED[target] = guard
     return guard

@@ -97,9 +97,15 @@ def keep_rows(source: Source | None) -> list[Row] | None:
 
 
 def keep_examples(
-    lm: LanguageModel, rows: list[Row] | None, keeping: Keeping, encoding: Encoding
+    lm: LanguageModel, rows: list[Row] | None, keeping: Keeping, encoding: Encoding, more_rows: int = 0
 ) -> list[Example]:
-    """The whole keep set, in a fixed shuffled order, so that any first part is a fair sample."""
+    """The keep set in a fixed shuffled order, so that any first part is a fair sample.
+
+    Of a large corpus, only enough rows for the statistics and `more_rows` are tokenised.
+    """
+    enough = max(1024, keeping.tokens(lm) // 4, more_rows)
+    if rows and len(rows) > enough:
+        rows = draw(rows, 0, enough, seed=0)
     examples = encode(lm, rows or write_own(lm, keeping.tokens(lm)), encoding, "the keep set")
     return draw(examples, 0, len(examples), seed=0)
 

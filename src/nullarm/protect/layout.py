@@ -17,7 +17,7 @@ NAMES = [
     ("gate_proj", "up_proj", "down_proj"),  # Llama, Mistral, Qwen, Gemma, OLMo
     ("gate_up_proj", "down_proj"),  # Phi-3, GLM
     ("up_proj", "down_proj"),
-    ("dense_h_to_4h", "dense_4h_to_h"),  # GPT-NeoX, Falcon, BLOOM
+    ("dense_h_to_4h", "dense_4h_to_h"),  # GPT-NeoX, BLOOM
     ("c_fc", "c_proj"),  # GPT-2, GPTBigCode, StarCoder2
     ("fc1", "fc2"),  # OPT, Phi
     ("fc_in", "fc_out"),  # GPT-J
@@ -92,7 +92,9 @@ def _found(model: nn.Module) -> Iterator[Block]:
             continue
         layers = [getattr(children[child], "base_layer", children[child]) for child in names]
         if odd := [type(layer).__name__ for layer in layers if not is_linear(layer)]:
-            raise InputError(f"`{name}` is made of {odd[0]} layers. Use the model without quantisation.")
+            raise InputError(
+                f"`{name}` is made of {odd[0]} layers. Only plain, unquantised ones are supported."
+            )
         block = Block(name, tuple(layers[:-1]), layers[-1])
         if all(len(matrix(layer)) in (block.size, 2 * block.size) for layer in block.ins):
             yield block

@@ -1,5 +1,7 @@
 """The options of `score` and `train`: each component's own, gathered under one roof."""
 
+import math
+
 from pydantic import Field
 
 from nullarm.errors import InputError, nearest
@@ -56,11 +58,19 @@ class Options(Scoring, Shielding):
     def needs_keep(self) -> bool:
         return self.method in NEEDS_KEEP or self.replay_share > 0
 
-    def check(self) -> None:
+    def replayed_rows(self, data_rows: int) -> int:
+        return math.ceil(self.replay_share * self.batch_size * self.length(data_rows))
+
+    def check(self, has_keep: bool) -> None:
         """Refuse options that contradict each other or would do nothing."""
         if self.method not in METHODS:
             hint = "Use `rollback`." if self.method == "movement" else nearest(self.method, METHODS)
             raise InputError(f"There is no method `{self.method}`. {hint}")
+        if self.needs_keep and not has_keep:
+            raise InputError(
+                f"`{self.method}` needs text like that on which the model must stay good. "
+                "Give `--keep FILE`, or `--keep self` to have the model write it."
+            )
         if (self.method == "mask") != (self.mask is not None):
             raise InputError(
                 "`--method mask` and `--mask FILE` go together. `protect score` writes the file."

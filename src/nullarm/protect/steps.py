@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nullarm import Run
+from nullarm.errors import InputError
 from nullarm.lm import Example, LanguageModel, digest, encode, load, read, save
 from nullarm.protect.evaluation import compare, loss
 from nullarm.protect.keep import keep_examples, keep_rows, write_own
@@ -36,14 +37,21 @@ class Work:
 
     def examples(self, setting: str) -> list[Example]:
         source = self.settings.get(setting)
+        if source is None and setting != "data":
+            raise InputError(f"The study needs a setting `{setting}`: held-out text, as a path or a source.")
         return [] if source is None else encode(self.lm, read(source), self.options, f"`{setting}`")
 
-    def keep(self) -> list[Example]:
-        source = self.settings.get("keep")
-        return [] if source is None else keep_examples(self.lm, keep_rows(source), self.options, self.options)
+    def keep(self, more_rows: int = 0) -> list[Example]:
+        if (source := self.settings.get("keep")) is None:
+            return []
+        return keep_examples(self.lm, keep_rows(source), self.options, self.options, more_rows)
 
     def tune(self) -> None:
-        tune(self.lm, self.examples("data"), self.keep() if self.options.needs_keep else [], self.options)
+        self.options.check(has_keep=self.settings.get("keep") is not None)
+        if not (data := self.examples("data")):
+            raise InputError("The study needs a setting `data`: the text to train on.")
+        keep = self.keep(self.options.replayed_rows(len(data))) if self.options.needs_keep else []
+        tune(self.lm, data, keep, self.options)
 
     def scores(self) -> Scores:
         selector = self.settings["selector"]

@@ -73,7 +73,6 @@ def tune(
     checkpoint: Checkpoint | None = None,
 ) -> Trained:
     """Train a loaded model in place."""
-    options.check()
     mlps, layers = blocks(lm.model), trained_layers(lm.model, options.layers)
     lr = options.lr or default_rate(lm.model, lora=bool(options.rank))
     steps = options.length(len(data))
@@ -141,19 +140,18 @@ def train(
     The same call resumes an interrupted run. `options` are the fields of `Options`.
     """
     chosen, out = Options(**options), Path(out)
-    chosen.check()
-    if keep is None and chosen.needs_keep:
-        raise InputError(
-            f"`{chosen.method}` needs text like that on which the model must stay good. "
-            f"Give `--keep FILE`, or `--keep {SELF}` to have the model write it."
-        )
+    chosen.check(has_keep=keep is not None)
     kept, rows = keep_rows(keep), read(data)
     masked = Scores.load(chosen.mask).digest() if chosen.mask else None
     _claim(out)
     lm = load(model, chosen, chosen.max_length)
     blocks(lm.model)
     examples = encode(lm, rows, chosen)
-    keep_set = keep_examples(lm, kept, chosen, chosen) if chosen.needs_keep else []
+    keep_set = (
+        keep_examples(lm, kept, chosen, chosen, chosen.replayed_rows(len(examples)))
+        if chosen.needs_keep
+        else []
+    )
     recipe = {
         **chosen.model_dump(exclude={"device", "pass_tokens", "checkpoint_every", "moments_gb"}),
         "model": str(Path(model).resolve() if Path(model).exists() else model),
