@@ -17,6 +17,13 @@ class WorkError(NullarmError):
     kind = "work"
 
 
+class StoppedError(NullarmError):
+    """The user pressed Ctrl-C."""
+
+    exit_code = 130
+    kind = "interrupted"
+
+
 class InputError(NullarmError):
     """A study, a data file or an option cannot be used as it is."""
 

@@ -168,6 +168,29 @@ def test_a_stop_rule_decides_and_other_findings_are_unexplained(lab, size, outco
     assert len(verdict.nulls["shuffled"].unexplained) == (7 if outcome == "supported" else 0)
 
 
+def test_a_stop_rule_that_cannot_be_computed_clears_nothing(lab):
+    rows(lab, control=loss(0, spread=1), treated=loss(0.5, spread=1), shuffled=loss(0.4, spread=0))
+    lab.edit("study.yaml", "  treated: {}", "  treated: {}\n  shuffled: {role: null}")
+    lab.add("stop: {reproduced: (control.loss - null.loss) / null.spread > 1}")
+    verdict = lab.run()
+    assert (verdict.verdict, "could not be computed" in messages(verdict)) == ("void", True)
+
+
+def test_a_null_arm_that_nothing_would_test_is_refused(lab):
+    lab.edit("study.yaml", "  treated: {}", "  treated: {}\n  shuffled: {role: null, seeds: [1, 2, 3]}")
+    with pytest.raises(InputError, match=r"study.yaml:7: .*nothing would test"):
+        lab.run()
+
+
+def test_a_threshold_may_be_a_list_but_not_on_the_picking_metric(lab):
+    lab.edit("study.yaml", "endpoints:", "endpoints:\n  low: {test: threshold, that: [top.loss < 2, wins]}")
+    lab.add("best: {top: {of: [control, treated], by: loss, better: lower}}")
+    with pytest.raises(InputError, match="Test another metric"):
+        lab.run()
+    lab.edit("study.yaml", "top.loss", "treated.loss")
+    assert lab.run().endpoints["low"].passed
+
+
 def test_a_missing_null_arm_is_untested_not_passed(lab):
     lab.edit("study.yaml", "  treated: {}", "  treated: {}\n  shuffled: {role: null}")
     verdict = lab.run()

@@ -60,7 +60,7 @@ def test_a_failed_gate_voids_and_nothing_is_read(lab):
     [
         ("print('the last words'); sys.exit(7)", "status 7. The end of"),
         ("os.kill(os.getpid(), 9)", "signal 9"),
-        ("sys.exit(0)", "never logged `loss`"),
+        ("sys.exit(0)", "no number for `loss`"),
         ("(out / 'metrics.json').write_text('{\"loss\": '); sys.exit(0)", "not one JSON object"),
         ("time.sleep(60)", "time limit"),
     ],
@@ -86,16 +86,31 @@ def test_a_failed_run_is_never_dropped_and_is_tried_again(lab, monkeypatch, faul
     assert "Failed before they finished: (treated, seed 2)." in verdict.notes
 
 
-def test_a_metric_never_logged_stops_at_the_first_run_and_loses_nothing(lab):
+def test_a_first_run_that_ends_early_fails_once_later_seeds_show_it(lab, monkeypatch):
+    lab.edit(
+        "train.py",
+        '(out / "model',
+        "import os\nif (seed, shift) == (1, 0) and os.getenv('FAULT'):\n    sys.exit()\n(out / \"model",
+    )
+    monkeypatch.setenv("FAULT", "1")
+    for verdict in (lab.run(), nullarm.report_study(lab.study)):
+        assert (verdict.verdict, verdict.runs.failed) == ("incomplete", 1)
+        assert "control, seed 1 failed: it gave no number for `loss`" in messages(verdict)
+    monkeypatch.delenv("FAULT")
+    verdict = lab.run()
+    assert (verdict.verdict, verdict.runs.executed, verdict.exploratory) == ("supported", 1, False)
+
+
+def test_a_metric_never_logged_stops_at_the_first_seed_and_loses_nothing(lab):
     lab.edit("study.yaml", "metric: loss", "metric: los")
     with pytest.raises(
-        InputError, match=r"study.yaml:9: .*never logged the metric `los`. Did you mean `loss`"
+        InputError, match=r"study.yaml:9: .*never logged the metric `los` .* Did you mean `loss`"
     ):
         lab.run()
-    assert len(lab.calls()) == 1
+    assert len(lab.calls()) == 2
     lab.edit("study.yaml", "metric: los,", "metric: loss,")
     lab.amend()
-    assert lab.run().runs.reused == 1
+    assert lab.run().runs.reused == 2
 
 
 def test_env_reaches_the_run_and_is_part_of_the_recipe(lab):
@@ -181,6 +196,16 @@ def test_a_damaged_result_is_refused_until_it_is_redone(lab):
             command(lab.study)
     lab.amend(redo=["treated"])
     assert lab.run().runs.executed == 2
+    assert len(nullarm.verify_study(lab.study).given_up) == 1
+
+
+def test_a_renamed_study_file_does_not_start_over(lab):
+    lab.run()
+    renamed = lab.study.rename(lab.folder / "other.yaml")
+    with pytest.raises(InputError, match=r"rename its store to other\.nullarm"):
+        nullarm.run_study(renamed)
+    lab.store.rename(lab.folder / "other.nullarm")
+    assert nullarm.run_study(renamed).runs.reused == 4
 
 
 def test_a_moved_study_verifies_and_reruns_nothing(lab, tmp_path):

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from lab import messages
 
@@ -82,7 +84,19 @@ def test_a_pilot_or_check_that_opens_it_has_spent_it(lab, look):
     lab.add(PEEK, "train.py")
     assert look(lab).exit_code == 3
     lab.edit("train.py", PEEK, "")
+    shutil.rmtree(lab.store / "pilot", ignore_errors=True)
     assert lab.run().verdict == "void"
+    assert nullarm.verify_study(lab.study).registration == lab.journal("register")[0]["hash"]
+
+
+def test_a_seal_that_an_amendment_removes_is_still_reported(lab):
+    lab.edit("study.yaml", "< 1.7", "< 1")
+    lab.run()
+    lab.edit("study.yaml", ", sealed: true, until: treated.loss < 1", "")
+    lab.amend()
+    verdict = lab.run()
+    assert (verdict.exploratory, verdict.original.verdict) == (True, "not-supported")
+    assert "removed that seal" in verdict.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +104,7 @@ def test_a_pilot_or_check_that_opens_it_has_spent_it(lab, look):
     [
         ("inputs:", "inputs:\n  all: secret", "the input `all` holds it"),
         ("{shift} {out}", "{shift} {out} secret/test.txt", "which is sealed"),
-        ("{shift} {out}", "{shift} {out} {test}", "waits for itself"),
+        ("{shift} {out}", "{shift} {out} {test}", r"study.yaml:12: .*itself handed `test`"),
     ],
 )
 def test_a_study_that_would_hand_it_over_is_refused(lab, old, new, expected):

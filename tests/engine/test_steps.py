@@ -193,6 +193,68 @@ def test_an_arm_can_rescore_another_without_fitting(evaluated):
     assert verdict.arms["again"].metrics["tested"][1] == pytest.approx(1.595)
 
 
+def test_a_rescoring_overrides_the_evaluations_own_settings_and_may_change_nothing(lab):
+    lab.write(
+        "work.py",
+        """
+        def train(run):
+            run.log(trained=run.seed - run.settings["shift"], handed=len(run.settings))
+        def score(run):
+            run.log(loss=run.seed - run.settings["shift"] * min(2, run.settings["scale"]))
+    """,
+    )
+    lab.edit("study.yaml", "command: python train.py {seed} {shift} {out}", "function: work.py:train")
+    lab.add('evaluate: {function: "work.py:score", set: {scale: 2}}')
+    arms = (
+        "  half: {rescore: treated, set: {scale: 1}}\n  same: {rescore: treated, set: {scale: 3}}\nendpoints:"
+    )
+    lab.edit("study.yaml", "endpoints:", arms)
+    verdict = lab.run()
+    assert (verdict.verdict, verdict.runs.executed) == ("supported", 4)
+    assert [verdict.arms[arm].metrics["loss"][1] for arm in ("treated", "half", "same")] == [0, 0.5, 0]
+    assert [note[:6] for note in verdict.notes] == ["`same`"]
+    lab.edit("study.yaml", "scale: 2", "scale: 1.5")
+    assert all(title.startswith("evaluate") for title in lab.amend().rerun)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        'command: "python fit.py {corpus}/{trait}.txt {out}"',
+        'function: "fit.py:main", set: {data: "{corpus}/{trait}.txt"}',
+    ],
+)
+def test_an_item_of_a_folder_is_keyed_by_its_own_file(lab, work):
+    for name, text in {"real/a": "1", "real/b": "2", "swapped/a": "2", "swapped/b": "1"}.items():
+        lab.write(f"{name}.txt", text)
+    lab.write(
+        "fit.py",
+        """
+        import shutil, sys
+        def main(run):
+            shutil.copy(run.settings["data"], run.out / "fit")
+        if __name__ == "__main__":
+            shutil.copy(sys.argv[1], sys.argv[2] + "/fit")
+    """,
+    )
+    lab.write(
+        "study.yaml",
+        f"""
+        name: items
+        command: cp {{fits}}/a/fit {{out}}
+        inputs: {{corpus: real}}
+        seeds: [0]
+        steps: {{fits: {{per: run, each: {{trait: "{{corpus}}/*.txt"}}, {work}}}}}
+        arms: {{real: {{}}, permuted: {{set: {{corpus: swapped}}}}}}
+    """,
+    )
+    verdict = lab.run()
+    assert (verdict.problems, verdict.steps.executed, verdict.steps.reused) == ([], 2, 2)
+    assert (lab.work("run/permuted/0") / "out/fit").read_text() == "2"
+    lab.write("real/b.txt", "3")
+    assert lab.amend().rerun == ["fits real, seed 0, b", "real, seed 0"]
+
+
 def test_a_step_with_a_false_condition_is_withheld_and_not_missing(lab):
     lab.write("confirm.py", "def main(run):\n    run.log(seed=run.seed)")
     lab.add("""

@@ -14,6 +14,7 @@ VALUES = {
     ("lr=0.1_rank=8", "loss"): Mean([4.0]),
     ("8", "loss"): Mean([8.0]),
     ("a", "broken"): Mean([1.0, math.nan]),
+    ("ranks", "8", "class"): Mean([2.0]),
     ("dev-gate",): True,
 }
 
@@ -37,9 +38,10 @@ def evaluate(text):
         ("not a.loss < 4", False, -1),
         ("a.eval.loss - 0.8 >= 0.1", True, 0),
         ("dev-gate and a.loss < 4", True, 1),
-        ("a.loss / 0 < 4", False, None),
-        ("a.loss ** 9 ** 9 ** 9 > 0", False, None),
-        ("not max(a.broken) > 4", False, None),
+        ("a.loss / 0 < 4", None, None),
+        ("a.loss ** 9 ** 9 ** 9 > 0", None, None),
+        ("not max(a.broken) > 4", None, None),
+        ("ranks.8.class > 1.5e0", True, 0.5),
     ],
 )
 def test_outcome_and_margin(text, holds, margin):

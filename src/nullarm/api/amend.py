@@ -71,6 +71,7 @@ def amend_study(
                 exploratory=touched.exploratory,
                 rerun=len(touched.rerun),
                 kept=kept,
+                damaged=_damaged(new),
                 redo=redone,
                 accept=list(accept),
             )
@@ -106,6 +107,17 @@ def _keep(old: Progress, new: Progress, redone: list[str]) -> dict[str, str]:
             kept[new.keys[task]] = finished[task.id].name
             new.done[task] = finished[task.id]
     return kept
+
+
+def _damaged(progress: Progress) -> list[str]:
+    """The results that no longer count and no longer verify. The amendment owns up to them."""
+    history, keys, counted = progress.history, set(progress.keys.values()), set(progress.done.values())
+    lost = [name for name, (key, _) in history.damaged.items() if key not in keys]
+    return lost + [
+        name
+        for name, result in history.results.items()
+        if result not in counted and result.faults(history.store.hasher)
+    ]
 
 
 def _check_accepted(progress: Progress, accept: Sequence[str]) -> None:

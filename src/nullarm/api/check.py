@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from nullarm.api.pilot import pilot_progress
+from nullarm.api.pilot import answering_for_seals, pilot_progress
 from nullarm.api.workspace import PathLike, Workspace
 from nullarm.errors import some
 from nullarm.record.freeze import Snapshot
@@ -51,11 +51,10 @@ class _Trial(Referee):
         return False
 
     def permits(self, task: Task, *, stalled: bool) -> bool:
-        stopped = (
-            other for other, result in self.progress.done.items() if result.receipt.observation.stopped
-        )
         sampled = any(
-            (other.step, other.arm, other.seed) == (task.step, task.arm, task.seed) for other in stopped
+            (other.step, other.arm, other.seed) == (task.step, task.arm, task.seed)
+            for other, result in self.progress.done.items()
+            if result.receipt.observation.stopped
         )
         return not (sampled or task in self.holds.sealed or task in self.holds.conditional)
 
@@ -67,36 +66,24 @@ def check_study(
     workspace = Workspace(study, store)
     history = History(workspace.store)
     snapshot = workspace.snapshot(history)
-    if snapshot.absent:
-        raise workspace.source.error(["results"], f"there is no file {workspace.root / snapshot.absent[0]}.")
     check_programs(snapshot.plan, workspace.root)
+    tasks = _first_runs(snapshot) if workspace.study.results is None else set()
     with tempfile.TemporaryDirectory(suffix=".nullarm") as folder:
         progress = _scratch(Store(Path(folder).resolve()), history, snapshot)
-        tasks = _first_runs(snapshot) if workspace.study.results is None else set()
-        with LocalBackend(jobs, workspace.study.resources) as workers:
+        backend = LocalBackend(jobs, workspace.study.resources)
+        with answering_for_seals(workspace, progress, "a check"), backend:
             launcher = Launcher(progress, workspace.root, stop_after=UPDATES)
-            Scheduler(launcher, workers, _Trial(progress), listener, tasks).run()
-        _pass_on_openings(progress.history, workspace.store)
+            Scheduler(launcher, backend, _Trial(progress), listener, tasks).run()
         reading = Reading(progress)
-        if workspace.study.results is not None:
-            problems = missing_rows(reading, strict=True)
-        elif not (problems := breaches(reading)):
-            reading.check_logged()
-        problems += [
-            Problem("failed", text)
-            for task in progress.plan.tasks
-            if (text := progress.describe_failure(task))
-        ]
-    unreached = [
-        task
-        for task in progress.plan.tasks
-        if task in tasks and task.step == RUN and task not in progress.keys
-    ]
-    notes = [
-        "Not started, since they need steps that have not run in full: "
-        f"{some(dict.fromkeys(t.arm for t in unreached))}. "
-        "`nullarm run --pilot` runs those, and `check` then uses them."
-    ] * bool(unreached)
+        problems = _problems(reading)
+    notes = _one_sided_conditions(snapshot)
+    if snapshot.absent:
+        notes.append(f"There is no {snapshot.absent[0]} yet. The study can be registered without it.")
+    if unreached := sorted({task.arm for task in tasks - progress.keys.keys() if task.step == RUN}, key=str):
+        notes.append(
+            f"Not started, since they need steps that have not run in full: {some(unreached)}. "
+            "`nullarm run --pilot` runs those, and `check` then uses them."
+        )
     return Check(
         name=workspace.study.name,
         problems=problems,
@@ -104,8 +91,18 @@ def check_study(
         lines=reading.findings.lines,
         unobserved=reading.findings.unobserved,
         endpoints=_assess(workspace, snapshot),
-        notes=notes + _one_sided_conditions(snapshot),
+        notes=notes,
     )
+
+
+def _problems(reading: Reading) -> list[Problem]:
+    progress = reading.progress
+    if reading.study.results is not None:
+        return [] if progress.snapshot.absent else missing_rows(reading, strict=True)
+    if not (problems := breaches(reading)):
+        reading.measures.check_logged()
+    failures = map(progress.describe_failure, progress.plan.tasks)
+    return problems + [Problem("failed", failure) for failure in failures if failure]
 
 
 def _scratch(store: Store, real: History, snapshot: Snapshot) -> Progress:
@@ -130,29 +127,12 @@ def _first_runs(snapshot: Snapshot) -> set[Task]:
     return with_upstream(task for arm, seed in chosen if (task := plan.task(RUN, arm, seed)))
 
 
-def _pass_on_openings(scratch: History, store: Store) -> None:
-    """The one thing that a check records: sealed data that was read has been seen."""
-    if openings := scratch.entries("open"):
-        with store.pilot.writing():
-            history = History(store.pilot)
-            for entry in openings:
-                history.append(
-                    "open",
-                    input=entry["input"],
-                    digest=entry["digest"],
-                    task=f"check of {entry['task']}",
-                    early=True,
-                )
-
-
 def _assess(workspace: Workspace, snapshot: Snapshot) -> dict[str, Assessment]:
     study, analysis = workspace.study, snapshot.analysis
     piloted = History(workspace.store.pilot)
-    pilot = (
-        Reading(pilot_progress(workspace, piloted, record=False), pilot=True).values
-        if piloted.results
-        else None
-    )
+    pilot = None
+    if piloted.results:
+        pilot = Reading(pilot_progress(workspace, piloted, record=False), pilot=True).measures.values
     seeds = {name: analysis.seeds(name) for name in [*snapshot.plan.arms, *analysis.groups]}
     found = assess(study.endpoints, seeds, alpha=study.alpha, correction=study.correction, pilot=pilot)
     for name, stated in analysis.thresholds.items():

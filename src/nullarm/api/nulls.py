@@ -54,7 +54,7 @@ def shuffle_labels(
     source: Path | str,
     out: Path | str,
     *,
-    seed: int,
+    seed: int = 0,
     swap: tuple[str, str] | None = None,
     field: str | None = None,
     write_manifest: bool = True,
@@ -76,7 +76,12 @@ def shuffle_labels(
 
 
 def derange(
-    source: Path | str, out: Path | str, *, seed: int, field: str | None = None, write_manifest: bool = True
+    source: Path | str,
+    out: Path | str,
+    *,
+    seed: int = 0,
+    field: str | None = None,
+    write_manifest: bool = True,
 ) -> Manifest:
     """Gives each row another row's `field` or, for a folder with no `field`, each name another's file.
 

@@ -1,5 +1,8 @@
 """A pilot: the study on a few other seeds, in a store of its own, free to change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from nullarm.api.workspace import Workspace
 from nullarm.errors import some
 from nullarm.record.history import History, Version
@@ -16,6 +19,24 @@ def pilot_progress(workspace: Workspace, history: History, *, record: bool) -> P
         history.append("register", frozen=snapshot.keep(history.store))
         workspace.store.remember()
     return Progress(snapshot, Version(snapshot.frozen), history)
+
+
+@contextmanager
+def answering_for_seals(workspace: Workspace, apart: Progress, who: str) -> Iterator[None]:
+    """Sealed data that a pilot or a check reads has been seen, so that goes in the study's own journal."""
+    if not any(value.sealed for _, value, _ in apart.plan.inputs()):
+        yield
+        return
+    before = len(apart.history.entries("open"))
+    with workspace.store.writing():
+        try:
+            yield
+        finally:
+            history = History(workspace.store)
+            for entry in apart.history.entries("open")[before:]:
+                task = f"{entry['task']} in {who}"
+                history.append("open", input=entry["input"], digest=entry["digest"], task=task, early=True)
+                workspace.store.remember()
 
 
 def _as_pilot(workspace: Workspace) -> Study:

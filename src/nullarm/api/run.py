@@ -1,9 +1,10 @@
 """`nullarm run`."""
 
 import json
+from contextlib import nullcontext
 from typing import Any
 
-from nullarm.api.pilot import pilot_progress
+from nullarm.api.pilot import answering_for_seals, pilot_progress
 from nullarm.api.report import publish
 from nullarm.api.workspace import PathLike, Workspace
 from nullarm.errors import InputError, nearest
@@ -45,10 +46,9 @@ def run_study(
         progress.audit()
         if workspace.study.results is None and len(progress.done) < len(progress.plan.tasks):
             check_programs(progress.plan, workspace.root)
-            referee = Referee(progress, pilot=pilot)
-            Scheduler(
-                Launcher(progress, workspace.root), workers, referee, listener, set(progress.plan.tasks)
-            ).run()
+            launcher, referee = Launcher(progress, workspace.root), Referee(progress, pilot=pilot)
+            with answering_for_seals(workspace, progress, "a pilot") if pilot else nullcontext():
+                Scheduler(launcher, workers, referee, listener, set(progress.plan.tasks)).run()
         verdict = judge(progress, pilot=pilot)
         _record(history, verdict)
         return publish(verdict, kept)

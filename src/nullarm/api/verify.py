@@ -16,6 +16,7 @@ class Verification(BaseModel):
     head: str  # The hash of the journal's last entry.
     entries: int
     files: int
+    given_up: list[str]  # Damaged results that an amendment replaced.
     absent: list[str]  # Inputs from outside the study's folder that are not on this machine.
 
 
@@ -25,14 +26,16 @@ def verify_study(study: PathLike, *, store: PathLike | None = None) -> Verificat
     workspace.store.hasher = hasher = Hasher()
     history = History(workspace.store)
     workspace.registered(history)
-    faults, copies = list(history.damaged.values()), _copies(history)
+    given_up = {name for entry in history.entries("amend") for name in entry["damaged"]}
+    faults = [fault for name, (_, fault) in history.damaged.items() if name not in given_up]
+    copies = _copies(history)
     for digest in copies:
         try:
             history.store.copy(digest)
         except IntegrityError as error:
             faults.append(str(error).partition(". ")[0])
     for result in history.results.values():
-        faults += result.faults(hasher)
+        faults += [] if result.name in given_up else result.faults(hasher)
     absent = []
     try:
         snapshot = workspace.snapshot(history, lenient=True)
@@ -54,10 +57,11 @@ def verify_study(study: PathLike, *, store: PathLike | None = None) -> Verificat
     entries = history.journal.entries
     outputs = sum(len(r.receipt.listing(r.hash)) - len(r.pruned) for r in history.results.values())
     return Verification(
-        registration=entries[0]["hash"],
+        registration=history.versions[0].entry["hash"],
         head=entries[-1]["hash"],
         entries=len(entries),
         files=len(copies) + outputs,
+        given_up=sorted(given_up),
         absent=absent,
     )
 

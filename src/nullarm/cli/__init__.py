@@ -1,12 +1,13 @@
 """The command line. Each command is a thin call of a public function, imported only when it is used."""
 
+import io
 import json
 import sys
 from itertools import takewhile
 
 import typer
 
-from nullarm.cli import nulls, study, watch
+from nullarm.cli import nulls, protect, study, watch
 from nullarm.errors import NullarmError
 
 app = typer.Typer(
@@ -19,9 +20,12 @@ app = typer.Typer(
 for command in (*study.COMMANDS, watch.watch, watch.diff):
     app.command()(command)
 app.add_typer(nulls.app, name="nulls")
+app.add_typer(protect.app, name="protect")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="nullarm")
     except NullarmError as error:
@@ -35,7 +39,7 @@ def main() -> None:
 def _fail(kind: str, message: str, status: int) -> None:
     from nullarm.cli.output import say
 
-    say(f"{'Refused' if status == 3 else 'Error'}: {message}", error=True)
+    say({3: "Refused: ", 130: ""}.get(status, "Error: ") + message, error=True)
     if "--json" in takewhile(lambda word: word != "--", sys.argv):
         problems = [{"rule": kind, "message": message}]
         print(json.dumps({"error": message, "verdict": None, "problems": problems}))

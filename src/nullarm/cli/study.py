@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nullarm
+from nullarm.errors import StoppedError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -75,8 +76,9 @@ def run(
                 study, jobs=jobs, backend=backend, store=store, pilot=pilot, listener=listener
             )
     except KeyboardInterrupt:
-        output.say("Interrupted. Finished work is kept, and the same command goes on from here.", error=True)
-        raise typer.Exit(130) from None
+        raise StoppedError(
+            "Interrupted. Finished work is kept, and the same command goes on from here."
+        ) from None
     _finish(verdict, summaries.judged, as_json)
 
 

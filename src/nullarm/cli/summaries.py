@@ -66,6 +66,8 @@ def status(found: Status) -> None:
 def verified(found: Verification) -> None:
     say(f"Verified: {found.entries} journal entries and {found.files} files.", "bold")
     say(f"Registration: {found.registration}\nLast entry:   {found.head}")
+    if found.given_up:
+        say(f"Damaged, and replaced by an amendment: {some(found.given_up)}.", "yellow")
     if found.absent:
         say(f"Not on this machine, so not checked: {some(found.absent)}.", "yellow")
 

@@ -91,6 +91,9 @@ class Freezer:
             return snapshot
         for _, value, place in snapshot.plan.inputs():
             self._freeze_input(snapshot, value, place)
+        for task in (task for task in snapshot.plan.tasks if task.folders):
+            for value in task.inputs.values():
+                self._freeze_input(snapshot, value, task.place)
         self._check_seals(snapshot)
         self._freeze_code(snapshot)
         self._freeze_found(snapshot)

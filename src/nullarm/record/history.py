@@ -38,7 +38,9 @@ class History:
         self.versions: list[Version] = []
         self.results: dict[str, Result] = {}  # By folder, oldest first.
         self.by_key: dict[str, list[Result]] = {}
-        self.damaged: dict[str, str] = {}  # Key to what is wrong with its receipt.
+        self.damaged: dict[
+            str, tuple[str, str]
+        ] = {}  # Folder to its key, and what is wrong with its receipt.
         self.failures: dict[str, list[Entry]] = {}  # By key.
         self.found: dict[str, str] = {}  # Files that work read and no version named, at their latest hash.
         self.copies: dict[str, str] = {}  # Their frozen copies.
@@ -83,12 +85,12 @@ class History:
         try:
             result = Result.read(self.store.folder, entry["folder"])
         except FileNotFoundError:
-            self.damaged[entry["key"]] = f"{path} is missing"
+            self.damaged[entry["folder"]] = entry["key"], f"{path} is missing"
             return
         except (ValueError, TypeError, KeyError, AttributeError):
             result = None
         if result is None or result.hash != entry["receipt"]:
-            self.damaged[entry["key"]] = f"{path} does not have its recorded hash"
+            self.damaged[entry["folder"]] = entry["key"], f"{path} does not have its recorded hash"
             return
         self.results[result.name] = result
         self.by_key.setdefault(entry["key"], []).append(result)

@@ -33,6 +33,8 @@ class Store:
         current = home
         if (home / _POINTER).exists():
             current = Path(os.path.normpath(study.parent / (home / _POINTER).read_text().rstrip("\n")))
+        if chosen is None and not home.exists():
+            _check_not_renamed(study)
         folder = current if chosen is None else chosen.resolve()
         registered = (folder / "journal.jsonl").exists()
         if folder != current and (current / "journal.jsonl").exists() and not registered:
@@ -106,3 +108,13 @@ class Store:
 
     def _copy(self, digest: str) -> Path:
         return self.folder / "frozen" / digest
+
+
+def _check_not_renamed(study: Path) -> None:
+    """A store with no study file of its name is probably this study's, which would otherwise run again."""
+    for store in study.parent.glob(f"*{SUFFIX}"):
+        if not any(path.is_file() and path.stem == store.stem for path in study.parent.iterdir()):
+            raise InputError(
+                f"{store} has no study file, and {study.name} has no store. If you renamed the study, rename "
+                f"its store to {study.stem}{SUFFIX}. If not, move that store out of this folder."
+            )

@@ -55,7 +55,14 @@ def _witnessed(progress: Progress) -> Iterator[Witnessed]:
             if run is None or run not in done:
                 continue
             trained = replace(_of(progress, run, ""), arm=arm.name)
-            yield _evaluated(trained, _of(progress, evaluation, "")) if evaluation in done else trained
+            if evaluation not in done:
+                yield trained
+                continue
+            scored = _of(progress, evaluation, "")
+            if arm.rescore:  # That an intervention changes nothing can be the finding, so it is no treatment.
+                theirs = plan.task(EVALUATE, arm.rescore, seed)
+                scored = replace(scored, settings=progress.recipe(theirs)["settings"] if theirs else {})
+            yield _evaluated(trained, scored)
 
 
 def _of(progress: Progress, task: Task, part: str) -> Witnessed:
@@ -82,11 +89,7 @@ def _of(progress: Progress, task: Task, part: str) -> Witnessed:
 
 def _evaluated(run: Witnessed, evaluation: Witnessed) -> Witnessed:
     """A run and its evaluation count as one. A setting of the evaluation alone is no claim about training."""
-    own = {
-        k: value
-        for k, value in evaluation.settings.items()
-        if k not in run.settings or run.settings[k] != value
-    }
+    own = {name: value for name, value in evaluation.settings.items() if run.settings.get(name, ...) != value}
     return replace(
         run,
         settings={**run.settings, EVALUATE: own} if own else run.settings,

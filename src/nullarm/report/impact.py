@@ -55,7 +55,7 @@ def impact(old: Progress, new: Progress, *, overruled: bool) -> Impact:
 def _existed(reading: Reading, clause: _Clause) -> bool:
     """For a clause on validity, which names no metric: whether any work that it bears on had finished."""
     return any(
-        (metrics := reading.metrics(task)) is not None and (not series.metric or series.metric in metrics)
+        (metrics := reading.measures.of(task)) is not None and (not series.metric or series.metric in metrics)
         for series in clause.reads
         for task in series.tasks
     )

@@ -21,7 +21,7 @@ def missing_rows(reading: Reading, *, strict: bool) -> list[Problem]:
             hint = nearest(series.metric, sorted(columns))
             raise source.error(place, f"{study.results} has no column of numbers `{series.metric}`. {hint}")
         for task in series.tasks:
-            if (metrics := reading.metrics(task)) is None:
+            if (metrics := reading.measures.of(task)) is None:
                 continue
             if series.metric not in metrics:
                 gaps.setdefault((task.arm or "", f"`{series.metric}`"), {})[task.seed] = None

@@ -20,6 +20,11 @@ def judge(progress: Progress, *, pilot: bool = False) -> Verdict:
     if (baseline := _baseline(progress)) is not None:
         original = _decide(Reading(baseline), strict=False)
         verdict.exploratory = True
+        verdict.notes += [
+            f"`{name}` was sealed under the original rule, and an amendment removed that seal."
+            for name, value, _ in baseline.plan.inputs()
+            if value.sealed and name not in verdict.seals
+        ]
         verdict.original = Original(verdict=original.verdict, endpoints=original.endpoints)
     return verdict
 
@@ -29,7 +34,7 @@ def _decide(reading: Reading, *, strict: bool = True) -> Verdict:
     study = reading.study
     broken = breaches(reading)
     if strict and not broken and study.results is None:
-        reading.check_logged()
+        reading.measures.check_logged()
     missing = missing_rows(reading, strict=strict) if study.results is not None else _missing_work(reading)
     readable = not broken and not (missing and any(gate.passed is None for gate in reading.gates.values()))
     endpoints = reading.endpoints(read=readable)
@@ -49,7 +54,7 @@ def _decide(reading: Reading, *, strict: bool = True) -> Verdict:
         problems=[*void, *failed] if void else missing,
         endpoints=endpoints,
         gates=reading.gates,
-        best=reading.picks if readable else {},
+        best=reading.measures.picks if readable else {},
         nulls=nulls,
         differences=reading.findings.differences,
         unobserved=reading.findings.unobserved,

@@ -27,7 +27,7 @@ def outcomes(stated: Stated, analysis: Analysis) -> set[bool]:
 
     def score(read: Callable[[Reference], float]) -> tuple[int, float]:
         outcome = expression.evaluate(read)
-        found.add(outcome.holds)
+        found.update(() if outcome.holds is None else [outcome.holds])
         wanted = [each for each in outcome.comparisons if each.holds != outcome.holds]
         return len(wanted), -abs(outcome.margin or 0.0)
 

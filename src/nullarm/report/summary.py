@@ -11,7 +11,6 @@ from nullarm.record.receipt import Result
 from nullarm.record.secrets import redact
 from nullarm.report.imported import unregistered_rows
 from nullarm.report.reading import Reading
-from nullarm.report.validity import openings
 from nullarm.report.verdict import Amendment, ArmSummary, Runs, Seal, Verdict
 from nullarm.study import template
 from nullarm.study.task import EVALUATE, RUN, Task
@@ -43,15 +42,13 @@ def describe(verdict: Verdict, reading: Reading) -> None:
 
 
 def count(reading: Reading, tasks: list[Task]) -> Runs:
-    """A run whose evaluation failed counts as failed."""
     progress, counts = reading.progress, Runs()
     for task in tasks:
-        evaluation = progress.plan.task(EVALUATE, task.arm or "", task.seed) if task.step == RUN else None
-        if progress.failure(task) or (evaluation and progress.failure(evaluation)):
+        if progress.failure(task):
             counts.failed += 1
         elif task in progress.executed:
             counts.executed += 1
-        elif reading.metrics(task) is not None:
+        elif reading.measures.of(task) is not None:
             counts.reused += 1
         elif task not in reading.withheld:
             counts.missing += 1
@@ -69,13 +66,17 @@ def arms(reading: Reading, *, read: bool) -> dict[str, ArmSummary]:
     summaries = {}
     for name, arm in plan.arms.items():
         cells = {seed: cells[0] for seed, cells in reading.analysis.series(name, "").cells.items()}
-        finished = {s: cell for s, cell in cells.items() if all(reading.metrics(t) is not None for t in cell)}
+        finished = {
+            s: cell for s, cell in cells.items() if all(reading.measures.of(t) is not None for t in cell)
+        }
         names = dict.fromkeys(
-            m for cell in finished.values() for task in cell for m in reading.metrics(task) or ()
+            m for cell in finished.values() for task in cell for m in reading.measures.of(task) or ()
         )
         metrics = {
             metric: {
-                s: value for s, cell in finished.items() if (value := reading.cell(cell, metric)) is not None
+                s: value
+                for s, cell in finished.items()
+                if (value := reading.measures.cell(cell, metric)) is not None
             }
             for metric in (list(names)[:MOST_METRICS] if read else ())
         }
@@ -85,7 +86,7 @@ def arms(reading: Reading, *, read: bool) -> dict[str, ArmSummary]:
             role=arm.role,
             settings=template.map_texts(settings, lambda text: redact(text, progress.snapshot.secrets)),
             seeds=arm.seeds,
-            finished=sum(reading.metrics(cell[0]) is not None for cell in cells.values()),
+            finished=sum(reading.measures.of(cell[0]) is not None for cell in cells.values()),
             seconds=None if plan.study.results else sum(result.receipt.seconds for result in own[name]),
             metrics=metrics,
             rescores=arm.rescore,
@@ -107,7 +108,7 @@ def amendments(history: History) -> list[Amendment]:
 
 def _seals(progress: Progress) -> dict[str, Seal]:
     sealed = {name: value for name, value, _ in progress.plan.inputs() if value.sealed}
-    entries = openings(progress) if sealed else []
+    entries = progress.history.entries("open")
     unsealed = {entry["digest"]: entry["at"] for entry in progress.history.entries("unseal")}
     seals = {}
     for name, value in sealed.items():
@@ -121,6 +122,13 @@ def _seals(progress: Progress) -> dict[str, Seal]:
 
 def _notes(reading: Reading) -> Iterator[str]:
     progress, history = reading.progress, reading.progress.history
+
+    def scores(arm: str) -> dict[int, object]:
+        evaluations = {
+            seed: progress.plan.task(EVALUATE, arm, seed) for seed in progress.plan.arms[arm].seeds
+        }
+        return {seed: task and reading.measures.of(task) for seed, task in evaluations.items()}
+
     if reading.withheld:
         why = (
             "A pilot is handed no sealed input"
@@ -135,10 +143,18 @@ def _notes(reading: Reading) -> Iterator[str]:
         yield (
             f"Diverged, and counted as registered: {some(f'({arm}, seed {seed})' for arm, seed in diverged)}."
         )
-    if retried := [task for task in progress.done if progress.keys[task] in history.failures]:
+    for arm in (arm for arm in progress.plan.arms.values() if arm.rescore):
+        own, theirs = (scores(name) for name in (arm.name, arm.rescore or ""))
+        if None not in own.values() and own.items() <= theirs.items():
+            yield (
+                f"`{arm.name}` scored just as `{arm.rescore}` did on every seed. Check that its settings act."
+            )
+    if retried := [task for task in progress.done if progress.was_retried(task)]:
         yield f"Failed before they finished: {some(f'({task.title})' for task in retried)}."
     if any(result.pruned for result in progress.done.values()):
         yield "Bulky outputs were pruned. Their hashes are kept."
+    if damaged := sorted({name for entry in history.entries("amend") for name in entry["damaged"]}):
+        yield f"Damaged, and replaced by an amendment: {some(damaged)}."
     if extra := unregistered_rows(reading):
         yield f"Rows that the study does not register were not used: {some(extra)}."
     if history.versions[0].frozen.rows:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from nullarm.errors import some
-from nullarm.record.journal import Entry, Journal
 from nullarm.record.progress import Progress
 from nullarm.report.reading import Reading, observed
 from nullarm.report.verdict import NullArm
@@ -25,31 +24,22 @@ def _failed_gates(reading: Reading) -> Iterator[Problem]:
             yield Problem(
                 "gate",
                 f"The gate `{name}` failed: {observed(gate) or f'`{gate.that}` is false'}. "
-                "Nothing that follows "
-                "it is run or read. Mend the cause, then `nullarm amend`.",
+                "Nothing that follows it is run or read. Mend the cause, then `nullarm amend`.",
             )
-
-
-def openings(progress: Progress) -> list[Entry]:
-    """A pilot or a check that reads a sealed input has spent it just as a run would."""
-    return progress.history.entries("open") + [
-        entry for entry in Journal(progress.history.store.pilot.folder).entries if entry["type"] == "open"
-    ]
 
 
 def _broken_seals(progress: Progress) -> Iterator[Problem]:
     sealed = {value.address: name for name, value, _ in progress.plan.inputs() if value.sealed}
-    entries = openings(progress) if sealed else []
+    entries = progress.history.entries("open")
     for address, name in sealed.items():
         digest = progress.snapshot.frozen.files[address]
         early = [entry["task"] for entry in entries if entry["early"] and entry["digest"] == digest]
         if early and name not in progress.version.accept:
             yield Problem(
                 "seal",
-                f"The sealed input `{name}` ({address}) was opened early, "
-                f"by {some(dict.fromkeys(early))}. Stop the "
-                "code from reading it, and seal fresh data in its place; or go on, on the record, with "
-                f"`nullarm amend STUDY --accept {name} --why TEXT`.",
+                f"The sealed input `{name}` ({address}) was opened early, by {some(dict.fromkeys(early))}. "
+                "Stop the code from reading it, and seal fresh data in its place; or go on, on the record, "
+                f"with `nullarm amend STUDY --accept {name} --why TEXT`.",
             )
 
 
@@ -93,7 +83,7 @@ def _null_arm(reading: Reading, name: str) -> NullArm:
 
 
 def _logged_p_values(reading: Reading, task: Task) -> dict[str, float]:
-    metrics = reading.metrics(task) or {}
+    metrics = reading.measures.of(task) or {}
     return {
         f"`{name}` of {task.title}": p for name, p in metrics.items() if _P_VALUE.search(name) and 0 <= p <= 1
     }

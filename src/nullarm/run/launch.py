@@ -50,7 +50,7 @@ class Launcher:
         job = Job(str(folder), str(self.root), receipt | {"recipe": progress.recipe(task)})
         for address, digest in (code | inputs).items():
             if address not in self.frozen.hub:
-                checked = job.exact if address in self._inputs else job.code
+                checked = job.exact if address in self._inputs or address in inputs else job.code
                 checked[str(path_of(address, self.root))] = digest
         job.paths = {name: self._path(value) for name, value in task.inputs.items()}
         job.inputs = job.paths | {

@@ -8,7 +8,7 @@ from nullarm.record.addresses import address_of, path_of
 from nullarm.record.freeze import copy_of
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
-from nullarm.record.receipt import MANIFEST, OUT, RECEIPT, Result
+from nullarm.record.receipt import OUT, RECEIPT, Result
 from nullarm.run.job import Job, Outcome
 from nullarm.study.task import Task
 
@@ -79,13 +79,6 @@ class Recorder:
         return {
             address: self.history.store.keep(data) for address, data in copies.items() if data is not None
         }
-
-
-def withdraw(job: Job, outcome: Outcome, cause: str) -> None:
-    """Turn a job that committed into one that failed."""
-    for name in (RECEIPT, MANIFEST):
-        Path(job.folder, name).unlink()
-    outcome.status, outcome.cause = "failed", cause
 
 
 def recover(history: History) -> None:

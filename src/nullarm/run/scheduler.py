@@ -3,15 +3,13 @@
 import heapq
 from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from pathlib import Path
 from typing import Protocol
 
 from nullarm.errors import NullarmError
-from nullarm.record.receipt import RECEIPT, Receipt
 from nullarm.run.events import Event, Listener
 from nullarm.run.job import Job, Outcome
 from nullarm.run.launch import Launcher
-from nullarm.run.recorder import Recorder, withdraw
+from nullarm.run.recorder import Recorder
 from nullarm.study.task import Task
 
 
@@ -24,9 +22,6 @@ class Backend(Protocol):
 class Referee(Protocol):
     def permits(self, task: Task, *, stalled: bool) -> bool:
         """Whether its gates and conditions hold. `stalled` says that nothing else can run."""
-
-    def objection(self, task: Task, receipt: Receipt) -> str | None:
-        """Why work that ended well should count as failed."""
 
     def stops(self) -> bool:
         """Whether the study is already void."""
@@ -82,6 +77,7 @@ class Scheduler:
             except NullarmError as error:
                 self._error, self._stopped = self._error or error, True
         self.progress.history.journal.sync()
+        self.progress.reconsider()
         if self._error:
             raise self._error
 
@@ -116,10 +112,6 @@ class Scheduler:
             self.listener(Event("started", task.title))
 
     def _finish(self, task: Task, job: Job, outcome: Outcome) -> None:
-        if outcome.status == "done":
-            receipt = Receipt.parse(Path(job.folder, RECEIPT).read_bytes())
-            if objection := self.referee.objection(task, receipt):
-                withdraw(job, outcome, objection)
         self.recorder.finished(task, job, outcome)
         if (result := self.progress.done.get(task)) is None:
             self.listener(Event("failed", task.title, detail=self.progress.describe_failure(task)))

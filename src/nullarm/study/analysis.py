@@ -99,6 +99,8 @@ class Analysis:
         if self.stops and not self.nulls:
             raise self.source.error(["stop"], "a stop rule needs an arm with `role: null`.")
         self.wanted = list(self._wanted())
+        self._check_picks_tested_elsewhere()
+        self._check_nulls_tested()
 
     def series(self, arm: str, metric: str) -> Series:
         """An arm's metric. One that begins with a per-run step's name is that step's."""
@@ -241,20 +243,40 @@ class Analysis:
     def _check_endpoints(self) -> None:
         arms = [*self.plan.arms, *self.groups]
         for name, endpoint in self.study.endpoints.items():
-            for arm, metric in endpoint.reads():
+            for arm, _ in endpoint.reads():
                 place = self._naming(name, arm)
                 if arm not in self.plan.arms and arm not in self.groups:
                     raise self.source.error(place, f"unknown arm `{arm}`. {nearest(arm, arms)}")
+            self._check_paired(endpoint.paired_arms(), ("endpoints", name))
+
+    def _check_picks_tested_elsewhere(self) -> None:
+        for name, endpoint in self.study.endpoints.items():
+            named = self.thresholds[name].expression.references.values() if name in self.thresholds else ()
+            for arm, metric in [*endpoint.reads(), *((head, ".".join(path)) for head, *path in named)]:
                 if (
                     arm in self.groups
                     and metric == self.study.best[arm].by
                     and endpoint.role == "confirmatory"
                 ):
-                    raise self.source.error(
-                        place,
-                        f"`{arm}` is picked on `{metric}`, which flatters it there. Test another metric.",
+                    message = (
+                        f"`{arm}` is picked on `{metric}`, which flatters it there. Test another metric."
                     )
-            self._check_paired(endpoint.paired_arms(), ("endpoints", name))
+                    raise self.source.error(self._naming(name, arm), message)
+
+    def _check_nulls_tested(self) -> None:
+        endpoints = self.study.endpoints
+        read = {
+            task.arm for name in endpoints for series in self.endpoint_reads(name) for task in series.tasks
+        }
+        for null in () if self.stops else self.nulls:
+            if null not in read and not any(
+                endpoints[name].role == "confirmatory" for name in self.null_tests(null)
+            ):
+                raise self.source.error(
+                    self.plan.arms[null].place,
+                    "nothing would test this null arm. Give it the seeds of a confirmatory `sign`, `t` or "
+                    "`permutation` endpoint, or register a rule such as `stop: {shown: null.loss < 2}`.",
+                )
 
     def _naming(self, endpoint: str, arm: str) -> Place:
         stated = self.source.data["endpoints"][endpoint]

@@ -31,6 +31,11 @@ class PlannedArm:
     role: Role
     rescore: str | None
 
+    def scoring(self, study: Study) -> set[str]:
+        """The settings with which it overrides its evaluation's own. Its runs do not get these."""
+        stated = self.evaluate.set if self.evaluate else {}
+        return (stated.keys() & self.settings.keys()) - study.settings.keys()
+
 
 def expand(study: Study, source: Source, imported: Mapping[str, Sequence[int]]) -> dict[str, PlannedArm]:
     """`imported` holds a results file's arms and seeds, for a study that does not list its own."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from nullarm.errors import some
-from nullarm.study.strict import Strict
+from nullarm.study.strict import Condition, Strict
 
 Alpha = Annotated[float, Field(gt=0, lt=0.5)]
 Better = Literal["lower", "higher"]
@@ -64,7 +64,7 @@ class Threshold(BaseEndpoint):
     """A criterion that may honestly fail."""
 
     test: Literal["threshold"]
-    that: str
+    that: Condition
 
 
 class Trend(BaseEndpoint):

@@ -56,6 +56,7 @@ _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd, ast.Compare, *_SIGNS),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Load),
 )
+_DOTTED = re.compile(r""""[^"]*"|'[^']*'|\b[^\W\d]\w*(?:\.\w+)+""")
 _LITERALS = {"true": True, "false": False}
 
 
@@ -72,7 +73,7 @@ class Compared:
 
 @dataclass(frozen=True)
 class Evaluation:
-    holds: bool
+    holds: bool | None  # None if it cannot be computed: a division by zero, or a run that diverged.
     margin: float | None  # Of the comparison that decides it.
     comparisons: list[Compared]
 
@@ -87,7 +88,7 @@ class Expression:
         self.references: dict[str, Reference] = {}
         self._aliases: dict[str, str] = {}
         try:
-            parsed = ast.parse(self._alias(self.text, names), mode="eval").body
+            parsed = ast.parse(_DOTTED.sub(_subscript, self._alias(self.text, names)), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", "too deeply nested")
             raise ValueError(f"cannot be read ({cause}). Write it like `plain.loss < 4.0`.") from None
@@ -181,11 +182,10 @@ class Expression:
         return [float(value) for value in found if isinstance(value, int | float) and abs(value) < 1e300]
 
     def evaluate(self, read: Callable[[Reference], float]) -> Evaluation:
-        """What cannot be computed (a division by zero, a diverged run) does not hold, even under `not`."""
         values = {name: read(reference) for name, reference in self.references.items()}
         comparisons: list[Compared] = []
         holds, margin = self._decide(self._tree, values, comparisons)
-        return Evaluation(holds is True, margin, comparisons)
+        return Evaluation(holds, margin, comparisons)
 
     def _decide(
         self, node: ast.expr, values: Mapping[str, float], seen: list[Compared]
@@ -235,6 +235,12 @@ class Expression:
             return float(evaluator.eval("", previously_parsed=node))
         except (ArithmeticError, ValueError, InvalidExpression):
             return math.nan
+
+
+def _subscript(match: re.Match[str]) -> str:
+    """`ranks.8.loss` is not Python, but `ranks["8"]["loss"]` is."""
+    head, *path = match[0].split(".")
+    return match[0] if head[0] in "\"'" else head + "".join(f'["{part}"]' for part in path)
 
 
 def _join(parts: list[tuple[bool | None, float | None]], every: bool) -> tuple[bool | None, float | None]:

@@ -63,6 +63,13 @@ class Holds:
         sealed = [(name, value, place) for name, value, place in plan.inputs() if value.sealed]
         for name, value, place in sealed:
             handed = [task for task in plan.tasks if value.address in self.seals[task]]
+            until = self.analysis.untils.get(value.address)
+            if until and (circle := self.reads[until].intersection(handed)):
+                raise plan.source.error(
+                    until.place,
+                    f"this reads `{min(task.id for task in circle)}`, which is itself handed `{name}`. "
+                    "Use the sealed input only in `evaluate` or a later step.",
+                )
             if value.until is None and any(task.step == RUN for task in handed):
                 raise plan.source.error(
                     place,

@@ -166,32 +166,42 @@ class Plan:
         self.families[task.step].add(task.position, task)
 
     def _write_recipes(self) -> None:
-        study = self.study
         for task in self.tasks:
-            arm = self.arms.get(task.arm or "")
-            recipe = Recipe(task, (arm or study).settings, (arm or study).inputs, self.families, self.source)
-            env = arm.work.env if arm else study.env
-            if arm and task.step == RUN:
-                recipe.write(arm.work, {}, env)
-                continue
-            work = arm.evaluate if arm and arm.evaluate and task.step == EVALUATE else study.steps[task.step]
-            recipe.write(work, work.set, env | work.env)
-            if task.step == EVALUATE:
-                task.needs[RUN] = self.families[RUN].select(task.position)
+            self._write_recipe(task)
         named = {value.address for task in self.tasks for value in task.inputs.values()}
+        named |= {folder.address for task in self.tasks for folder in task.folders}
         for task in self.tasks:  # An input that nothing names is read by its path, by whatever needs it.
-            inputs = (self.arms[task.arm] if task.arm else study).inputs
+            inputs = (self.arms[task.arm] if task.arm else self.study).inputs
             task.inputs |= {n: v for n, v in inputs.items() if v.address not in named and not v.sealed}
+
+    def _write_recipe(self, task: Task) -> None:
+        study, arm = self.study, self.arms.get(task.arm or "")
+        settings, env = (arm.settings, arm.work.env) if arm else (study.settings, study.env)
+        scoring = arm.scoring(study) if arm else set()
+        if task.step != EVALUATE:
+            settings = {name: value for name, value in settings.items() if name not in scoring}
+        recipe = Recipe(task, settings, (arm or study).inputs, self.families, self.source)
+        if arm and task.step == RUN:
+            recipe.write(arm.work, {}, env)
+        elif arm and arm.evaluate and task.step == EVALUATE:
+            own = arm.evaluate.set | {name: f"{{{name}}}" for name in scoring}
+            recipe.write(arm.evaluate, own, env | arm.evaluate.env)
+            task.needs[RUN] = self.families[RUN].select(task.position)
+        else:
+            step = study.steps[task.step]
+            recipe.narrow({axis: pattern for axis, pattern in step.each.items() if isinstance(pattern, str)})
+            recipe.write(step, step.set, env | step.env)
 
     def _number_replicates(self) -> None:
         seen: Counter[str] = Counter()
-        for arm in self.arms.values():
-            if arm.rescore:
-                continue
-            identity = json.dumps([arm.settings, repr((arm.work, arm.evaluate, arm.inputs))], sort_keys=True)
-            for seed in arm.seeds:
-                self.families[RUN].tasks[arm.name, str(seed)].replicate = seen[f"{identity}{seed}"]
-                seen[f"{identity}{seed}"] += 1
+        for task in (task for task in self.tasks if task.step == RUN):
+            arm = self.arms[task.arm or ""]
+            declared = repr((arm.work, arm.evaluate, arm.inputs))
+            identity = json.dumps(
+                [task.seed, task.argv, task.settings, arm.settings, declared], sort_keys=True
+            )
+            task.replicate = seen[identity]
+            seen[identity] += 1
 
     def _check_settings_used(self) -> None:
         handed = {task: task.spent.union(*task.origins.values()) for task in self.tasks}

@@ -40,6 +40,15 @@ class Recipe:
         self._key = "command"
         self._used: set[str] = set()
         self._open: list[str] = []
+        self._files: dict[str, tuple[str, Input]] = {}
+
+    def narrow(self, patterns: Mapping[str, str]) -> None:
+        """Over `{corpus}/*.jsonl`, let `{corpus}/{trait}.jsonl` be that one file, not its whole folder."""
+        for axis, pattern in patterns.items():
+            name, _, rest = pattern[1:].partition("}/")
+            if (folder := self.inputs[name]).path and not folder.sealed:
+                file = Input(path=f"{folder.path}/{rest.replace('*', self.task.item[axis])}")
+                self._files[pattern.replace("*", f"{{{axis}}}")] = (axis, file)
 
     def write(self, work: Work, own: Mapping[str, Any], env: Mapping[str, Any]) -> None:
         task = self.task
@@ -51,7 +60,7 @@ class Recipe:
         for name in work.needs:
             self._spend(f"{{{name}}}") if work.function is None else self._hand(name)
         if work.function is not None:
-            self._write_function(work.function)
+            self._write_function(work.function, own)
         elif work.command is not None:
             self._write_command(work.command)
         task.mentions = list(dict.fromkeys([*task.mentions, *self._mentioned_values()]))
@@ -69,13 +78,14 @@ class Recipe:
             self._key = "set"
             raise self._error(f"`{name}` is never used. Put `{{{name}}}` in the command, or remove it.")
 
-    def _write_function(self, function: str) -> None:
+    def _write_function(self, function: str, own: Mapping[str, Any]) -> None:
         task = self.task
         task.program = task.function = function
         module = function.rpartition(":")[0]
         task.mentions = [module if module.endswith(".py") else f"-m {module}"]
         self._key = "function"
-        for name in [*(self.settings if task.step in (RUN, EVALUATE) else ()), *task.item, *self.own]:
+        items = [axis for axis in task.item if f"{{{axis}}}" not in template.as_text(own)]
+        for name in [*(self.settings if task.step in (RUN, EVALUATE) else ()), *items, *self.own]:
             self._hand(name)
         if task.step in (RUN, EVALUATE):
             task.inputs |= {name: value for name, value in self.inputs.items() if not value.sealed}
@@ -97,6 +107,13 @@ class Recipe:
         return self._fill(value, lenient), self._used
 
     def _fill(self, value: Any, lenient: bool) -> Any:
+        if isinstance(value, str) and (written := value.rpartition("=")[2]) in self._files:
+            axis, file = self._files[written]
+            name = written[1:].partition("}")[0]
+            self.task.inputs[handle := f"{name}.{axis}"] = file
+            self.task.folders.append(self.inputs[name])
+            self.task.spent_items.add(axis)
+            return f"{self._fill(value.removesuffix(written), lenient)}{template.mark(handle)}"
         if lenient and isinstance(value, str) and (whole := re.fullmatch(r"\{([\w.-]+)\}(/.*)?", value)):
             paths = [*self.inputs, *self.families]
             lenient = not difflib.get_close_matches(whole[1].partition(".")[0], paths, cutoff=0.75)
@@ -114,6 +131,7 @@ class Recipe:
             value = self.given[name]
             if name not in self.task.item:
                 return value
+            self.task.spent_items.add(name)
         elif name in self.settings:
             value = self._setting(name)
         elif name in self.inputs:
@@ -155,6 +173,7 @@ class Recipe:
             if axis in self.task.position:
                 if axis != "seed" or not path or family.select(fixed | {axis: self.task.position[axis]}):
                     fixed[axis] = self.task.position[axis]
+                    self.task.spent_items.add(axis)
             elif axis in self.settings and axis != "arm":
                 if (value := self._setting(axis)) is None:
                     return None

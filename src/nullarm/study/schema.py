@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from nullarm.study.endpoints import Alpha, Better, Endpoint
-from nullarm.study.strict import Strict
+from nullarm.study.strict import Condition, Strict
 
 
 def _label(name: str) -> str:
@@ -47,20 +47,12 @@ def _named(value: Any) -> Any:
     return value
 
 
-def _expressed(value: Any) -> Any:
-    """A list of conditions is short for all of them."""
-    if isinstance(value, list) and value and all(isinstance(part, str) for part in value):
-        return " and ".join(part if part.isidentifier() else f"({part})" for part in value)
-    return value
-
-
 Label = Annotated[str, AfterValidator(_label)]
 SettingName = Annotated[str, AfterValidator(_placeholder)]
 Name = Annotated[SettingName, AfterValidator(_unreserved)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Seeds = Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
-Condition = Annotated[str, BeforeValidator(_expressed)]
 Settings = dict[SettingName, JsonValue]
 Choices = Annotated[list[JsonValue], Field(min_length=1), AfterValidator(_distinct)]
 Role = Literal["treatment", "null", "noise-floor", "context"]

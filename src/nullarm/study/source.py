@@ -67,7 +67,8 @@ class Source:
         found = self.known(place)
         if not found:
             return f"{self.name}: {message}"
-        return f"{self.name}:{self._lines[found]}: {'.'.join(map(str, found))}: {message}"
+        line = self._lines[found]
+        return f"{self.name}:{line}: {'.'.join(map(str, found))}: {message}{self._invisible(line)}"
 
     def error(self, place: Place, message: str) -> InputError:
         return InputError(self.describe(place, message))
@@ -79,7 +80,13 @@ class Source:
         return InputError(
             f"{self.name}:{error.problem_mark.line + 1}: not valid YAML: {error.problem}{opened}. "
             "Indent with spaces, and put quotes round a value that holds `: ` or a `{placeholder}`."
+            + self._invisible(error.problem_mark.line + 1)
         )
+
+    def _invisible(self, line: int) -> str:
+        """Text pasted from a page or a chat often brings these."""
+        near = "".join(self.text.split("\n")[max(0, line - 2) : line])
+        return " A no-break space is on or just above this line; retype it as a plain one." * ("\xa0" in near)
 
     def _convert(self, node: Node, place: tuple[str | int, ...]) -> Any:
         self._values += 1

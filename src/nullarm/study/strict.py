@@ -1,11 +1,21 @@
 """The base of everything that a study file holds."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
 
 from nullarm.errors import nearest
+
+
+def _expressed(value: Any) -> Any:
+    """A list of conditions is short for all of them."""
+    if isinstance(value, list) and value and all(isinstance(part, str) for part in value):
+        return " and ".join(part if part.isidentifier() else f"({part})" for part in value)
+    return value
+
+
+Condition = Annotated[str, BeforeValidator(_expressed)]
 
 
 class Strict(BaseModel):

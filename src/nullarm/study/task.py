@@ -31,6 +31,8 @@ class Task:
     needs: dict[str, dict[str, "Task"]] = field(default_factory=dict)  # Handle, subfolder ("" if one), task.
     origins: dict[str, set[str]] = field(default_factory=dict)  # Each setting to the study's behind it.
     spent: set[str] = field(default_factory=set)  # The study's settings that reach it whatever it reads.
+    spent_items: set[str] = field(default_factory=set)  # The axes whose item has shaped its recipe.
+    folders: list[Input] = field(default_factory=list)  # The inputs of which it is handed one file.
     mentions: list[str] = field(default_factory=list)  # What may be the user's code or files.
     replicate: int = 0  # Arms that are declared alike still run apart.
 

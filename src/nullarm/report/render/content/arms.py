@@ -107,5 +107,8 @@ def _metrics(verdict: Verdict) -> Table:
             spread = number(deviation(values), 2)
             row.append((shown(mean(values)) if values else "") + (spread and f" ± {spread}"))
     cut = f" ({len(metrics)} of {len(logged):,} metrics)" * (len(logged) > len(metrics))
+    untested = any(
+        arm.role in ("context", "noise-floor") for arm in verdict.arms.values()
+    )  # Shown only here.
     title = f"Mean ± standard deviation over seeds{cut}"
-    return table(["arm", *map(name, metrics)], rows, range(1, len(metrics) + 1), title, detail=True)
+    return table(["arm", *map(name, metrics)], rows, range(1, len(metrics) + 1), title, detail=not untested)
