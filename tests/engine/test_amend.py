@@ -48,6 +48,12 @@ def test_whatever_the_runs_read_is_frozen(done, name):
     assert verdict.original.endpoints["wins"].values["control"][1] == pytest.approx(2.1)
 
 
+def test_a_new_empty_module_can_be_amended_in(done):
+    done.write("extra/__init__.py", "")
+    done.add("import extra", "train.py")
+    assert len(done.amend().rerun) == 4
+
+
 def test_only_the_touched_arm_is_rerun(done):
     done.edit("study.yaml", "shift: 0.5", "shift: 0.25")
     assert done.amend().rerun == ["treated, seed 1", "treated, seed 2"]

@@ -124,6 +124,8 @@ def test_env_reaches_the_run_and_is_part_of_the_recipe(lab):
 def test_credentials_reach_the_run_and_not_the_store(lab, monkeypatch):
     monkeypatch.setenv("SHELL_API_KEY", "from-the-shell-123")
     lab.add("env: {HF_TOKEN: from-the-study-456}")
+    lab.write("keys.yaml", "api_key: from-the-side-file\nname: kept")
+    lab.add("open('keys.yaml').read(); dict(hub_token='from-the-script')", "train.py")
     lab.add("import os\nassert os.environ['HF_TOKEN'].endswith('456')\nprint(dict(os.environ))", "train.py")
     assert lab.run().verdict == "supported"
     lab.edit("study.yaml", "[1, 2]", "[1, 2, 3]")
@@ -162,6 +164,16 @@ def test_a_file_that_the_work_writes_beside_the_study_is_no_change(lab):
     lab.edit("study.yaml", "{out}", "{out} latest.json")
     lab.add("open(sys.argv[4], 'w').write(str(loss)); open(sys.argv[4]).read()", "train.py")
     assert lab.run().verdict == lab.run().verdict == "supported"
+
+
+def test_a_named_file_of_any_kind_is_frozen_once_it_is_read(lab):
+    lab.write("data.odd", "one")
+    lab.edit("study.yaml", "{out}", "{out} data.odd")
+    lab.add("open(sys.argv[4]).read()", "train.py")
+    lab.run()
+    lab.write("data.odd", "two")
+    with pytest.raises(ChangedError, match=r"data\.odd"):
+        lab.run()
 
 
 def test_sha256sum_accepts_the_manifest(lab):
@@ -245,6 +257,11 @@ def test_a_pilot_uses_other_seeds_and_never_counts(lab):
     assert lab.run(pilot=True).runs.executed == 2
     verdict = lab.run()
     assert (verdict.runs.executed, verdict.exploratory, verdict.amendments) == (4, False, [])
+    lab.edit("study.yaml", "[1, 2]", "[1, 2, 3]")
+    lab.amend()
+    verdict = lab.run()
+    assert verdict.runs.executed == 2
+    assert "already shown (control, seed 3), (treated, seed 3)" in verdict.notes[-1]
 
 
 def test_status_counts_without_running(lab):

@@ -1,16 +1,17 @@
 """`nullarm amend`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import BaseModel
 
 from nullarm.api.workspace import PathLike, Workspace
 from nullarm.errors import InputError, nearest
 from nullarm.record import frozen
-from nullarm.record.freeze import Snapshot
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
 from nullarm.record.secrets import redact
+from nullarm.record.snapshot import Snapshot
 from nullarm.report.evidence import examine
 from nullarm.report.impact import impact
 from nullarm.run.recorder import recover
@@ -57,9 +58,7 @@ def amend_study(
         _check_accepted(new, accept)
         touched = impact(old, new, overruled=bool(kept or accept or redone))
         earlier = before.frozen.model_copy(update={"copies": history.copies | before.frozen.copies})
-        diff = frozen.diff(
-            earlier, snapshot.frozen, history.found, lambda d: snapshot.copies.get(d) or history.store.copy(d)
-        )
+        diff = frozen.diff(earlier, snapshot.frozen, history.found, partial(snapshot.copy, history.store))
         recorded = not dry_run and bool(diff or redone or accept or workspace.changes(history, snapshot))
         if recorded:
             history.append(
@@ -98,12 +97,8 @@ def _keep(old: Progress, new: Progress, redone: list[str]) -> dict[str, str]:
     """Let each finished task stand for its namesake. Upstream first, since that settles the keys below."""
     finished, kept = {task.id: result for task, result in old.done.items()}, {}
     for task in new.plan.tasks if finished else ():
-        if (
-            not new.resolve(task)
-            and task in new.keys
-            and task.id in finished
-            and not {task.arm, task.step} & set(redone)
-        ):
+        keepable = task.id in finished and task.arm not in redone and task.step not in redone
+        if not new.resolve(task) and task in new.keys and keepable:
             kept[new.keys[task]] = finished[task.id].name
             new.done[task] = finished[task.id]
     return kept
@@ -113,11 +108,8 @@ def _damaged(progress: Progress) -> list[str]:
     """The results that no longer count and no longer verify. The amendment owns up to them."""
     history, keys, counted = progress.history, set(progress.keys.values()), set(progress.done.values())
     lost = [name for name, (key, _) in history.damaged.items() if key not in keys]
-    return lost + [
-        name
-        for name, result in history.results.items()
-        if result not in counted and result.faults(history.store.hasher)
-    ]
+    superseded = (result for result in history.results.values() if result not in counted)
+    return lost + [result.name for result in superseded if result.faults(history.store.hasher)]
 
 
 def _check_accepted(progress: Progress, accept: Sequence[str]) -> None:

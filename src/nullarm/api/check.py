@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from nullarm.api.pilot import answering_for_seals, pilot_progress
 from nullarm.api.workspace import PathLike, Workspace
 from nullarm.errors import some
-from nullarm.record.freeze import Snapshot
 from nullarm.record.history import History, Version
 from nullarm.record.progress import Progress
+from nullarm.record.snapshot import Snapshot
 from nullarm.record.store import Store
 from nullarm.report import planted
 from nullarm.report.imported import missing_rows

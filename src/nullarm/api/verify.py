@@ -26,7 +26,7 @@ def verify_study(study: PathLike, *, store: PathLike | None = None) -> Verificat
     workspace.store.hasher = hasher = Hasher()
     history = History(workspace.store)
     workspace.registered(history)
-    given_up = {name for entry in history.entries("amend") for name in entry["damaged"]}
+    given_up = history.given_up
     faults = [fault for name, (_, fault) in history.damaged.items() if name not in given_up]
     copies = _copies(history)
     for digest in copies:
@@ -61,7 +61,7 @@ def verify_study(study: PathLike, *, store: PathLike | None = None) -> Verificat
         head=entries[-1]["hash"],
         entries=len(entries),
         files=len(copies) + outputs,
-        given_up=sorted(given_up),
+        given_up=given_up,
         absent=absent,
     )
 

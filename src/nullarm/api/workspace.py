@@ -6,9 +6,10 @@ from pathlib import Path
 
 from nullarm.errors import ChangedError, InputError, some
 from nullarm.record import frozen
-from nullarm.record.freeze import Freezer, Snapshot
+from nullarm.record.freeze import Freezer
 from nullarm.record.history import History, Version
 from nullarm.record.progress import Progress
+from nullarm.record.snapshot import Snapshot
 from nullarm.record.store import Store
 from nullarm.report.imported import missing_rows
 from nullarm.report.reading import Reading

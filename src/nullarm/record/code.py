@@ -14,17 +14,9 @@ from nullarm.record.addresses import is_own
 from nullarm.study.recipe import shell_mentions
 
 _DATA_SUFFIXES = (
-    ".jsonl",
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".parquet",
-    ".arrow",
-    ".npy",
-    ".npz",
-    ".pt",
-    ".safetensors",
-)
+    ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".parquet", ".arrow", ".feather", ".npy", ".npz", ".h5",
+    ".hdf5", ".bin", ".pkl", ".pt", ".pth", ".ckpt", ".safetensors", ".gz", ".zst", ".zip", ".tar",
+)  # fmt: skip
 _SCRIPT_SUFFIXES = (".py", *meaning.SHELL_SUFFIXES, ".r", ".jl", ".js", ".pl", ".ipynb")
 
 

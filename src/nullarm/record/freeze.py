@@ -5,9 +5,7 @@ import json
 import os
 import re
 import secrets as randomness
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 from nullarm.errors import InputError, nearest
 from nullarm.record import hub, meaning
@@ -16,55 +14,13 @@ from nullarm.record.code import Code
 from nullarm.record.files import manifest, sha256
 from nullarm.record.frozen import Frozen, Rows, dump_rows, load_rows
 from nullarm.record.history import History
-from nullarm.record.secrets import credentials, redact
-from nullarm.record.store import Store
+from nullarm.record.secrets import redact
+from nullarm.record.snapshot import Snapshot, copy_of
 from nullarm.study import template
-from nullarm.study.analysis import Analysis
-from nullarm.study.holds import Holds
-from nullarm.study.load import parse
 from nullarm.study.plan import Listing, Plan
 from nullarm.study.schema import Input, Study
 from nullarm.study.source import Place, Source
 from nullarm.study.task import Task
-
-
-@dataclass
-class Snapshot:
-    """One version of a study, ready to run or to judge."""
-
-    frozen: Frozen
-    plan: Plan
-    rows: Rows | None = None
-    copies: dict[str, bytes] = field(default_factory=dict)  # Not yet in the store.
-    absent: list[str] = field(default_factory=list)  # Registered inputs that are not on this machine.
-
-    def __post_init__(self) -> None:
-        self.analysis = Analysis(self.plan)
-        self.holds = Holds(self.analysis)
-        self.secrets = credentials(self.plan.source.data)
-
-    @classmethod
-    def stored(cls, frozen: Frozen, store: Store) -> Self:
-        source = Source(store.copy(frozen.text).decode(), frozen.name)
-        rows = load_rows(store.copy(frozen.rows)) if frozen.rows else None
-        return cls(frozen, Plan(parse(source), source, frozen.listing), rows)
-
-    def add_copy(self, data: bytes) -> str:
-        self.copies[digest := sha256(data)] = data
-        return digest
-
-    def keep(self, store: Store) -> str:
-        """Put it in the store. Returns the hash by which the journal knows it."""
-        for data in self.copies.values():
-            store.keep(data)
-        return store.keep(self.frozen.model_dump_json(indent=1).encode() + b"\n")
-
-
-def copy_of(path: Path, secrets: list[str]) -> bytes | None:
-    """Code and small config files are kept, to show amendments as diffs. Data is not."""
-    if not meaning.is_source(path) or (path.suffix == ".json" and path.stat().st_size > 8192):
-        return None
-    return redact(path.read_bytes().decode(errors="replace"), secrets).encode()
 
 
 class Freezer:
@@ -124,9 +80,9 @@ class Freezer:
             )
         value, before, after = study.inputs[match[1]], match[3], match[4]
         pinned = self.previous.files.get(value.address)
-        base = (
-            hub.download(value.address, pinned) if self._on_hub(value) else path_of(value.address, self.root)
-        )
+        base = path_of(value.address, self.root)
+        if self._on_hub(value):
+            base = hub.download(value.address, pinned)
         if self.lenient and not base.exists() and pattern in self.previous.listing.items:
             return self.previous.listing.items[pattern]
         names = sorted(
@@ -156,9 +112,8 @@ class Freezer:
             if not snapshot.plan.arms or (self.previous.rows and not self.lenient):
                 raise self._missing(("results",), name)
             snapshot.absent.append(name)
-            snapshot.rows = (
-                load_rows(self.history.store.copy(self.previous.rows)) if self.previous.rows else None
-            )
+            if self.previous.rows:
+                snapshot.rows = load_rows(self.history.store.copy(self.previous.rows))
         if snapshot.rows is not None:
             snapshot.frozen.rows = snapshot.add_copy(dump_rows(snapshot.rows))
 
@@ -206,10 +161,8 @@ class Freezer:
 
     def _freeze_code(self, snapshot: Snapshot) -> None:
         tasks, frozen = snapshot.plan.tasks, snapshot.frozen
-        search = dict.fromkeys(task.env.get("PYTHONPATH", "") for task in tasks)
-        code = Code(
-            self.root, [self.root / part for paths in search for part in paths.split(os.pathsep) if part]
-        )
+        search = (part for task in tasks for part in task.env.get("PYTHONPATH", "").split(os.pathsep))
+        code = Code(self.root, [self.root / part for part in dict.fromkeys(search) if part])
         for task in {task.program: task for task in tasks}.values():
             self._check_program(task, code)
         for mention in dict.fromkeys(mention for task in tasks for mention in task.mentions):

@@ -52,6 +52,11 @@ class History:
     def current(self) -> Version | None:
         return self.versions[-1] if self.versions else None
 
+    @property
+    def given_up(self) -> list[str]:
+        """The folders of damaged results that an amendment replaced."""
+        return sorted({name for entry in self.entries("amend") for name in entry["damaged"]})
+
     def entries(self, kind: str) -> list[Entry]:
         return [entry for entry in self.journal.entries if entry["type"] == kind]
 

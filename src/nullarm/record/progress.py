@@ -9,11 +9,11 @@ import rfc8785
 
 from nullarm.errors import IntegrityError
 from nullarm.record.files import manifest, sha256
-from nullarm.record.freeze import Snapshot
 from nullarm.record.history import History, Version
 from nullarm.record.journal import Entry
 from nullarm.record.receipt import LOG, Result
 from nullarm.record.secrets import redact
+from nullarm.record.snapshot import Snapshot
 from nullarm.study import template
 from nullarm.study.task import EVALUATE, Task
 

@@ -7,7 +7,7 @@ from typing import Any
 from nullarm.record.frozen import rows_altered
 from nullarm.record.progress import Progress
 from nullarm.report.reading import Reading
-from nullarm.study.analysis import Cell, Series
+from nullarm.study.analysis import Series
 from nullarm.study.task import Task
 
 
@@ -82,17 +82,11 @@ def _clauses(reading: Reading) -> Iterator[tuple[tuple[str, ...], _Clause]]:
         reads = [series for null in analysis.nulls for series in analysis.reads(stated, null)]
         yield ("stop", name), _Clause(stated.expression.text.replace(" ", ""), reads)
     for name, step in study.steps.items():
-        cells: dict[int, list[Cell]] = {
-            index: [(task,)] for index, task in enumerate(plan.families[name].tasks.values())
-        }
-        yield ("step", name), _Clause(step.expect, [Series("", cells)] if step.expect else [])
+        if step.expect:
+            yield ("step", name), _Clause(step.expect, [Series.over("", plan.families[name].tasks.values())])
     for name, best in study.best.items():
-        yield (
-            ("best", name),
-            _Clause(
-                (best, analysis.groups[name]), [analysis.series(a, best.by) for a in analysis.groups[name]]
-            ),
-        )
+        members = analysis.groups[name]
+        yield ("best", name), _Clause((best, members), [analysis.series(arm, best.by) for arm in members])
     decided = [series for when, _ in analysis.decisions if when for series in analysis.reads(when)]
     yield ("decisions",), _Clause(study.decisions, decided)
     yield ("divergence",), _Clause(study.divergence, everything)

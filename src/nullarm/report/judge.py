@@ -1,8 +1,10 @@
 """From a study's progress to its verdict."""
 
+from itertools import pairwise
+
 from nullarm.errors import some
-from nullarm.record.freeze import Snapshot
 from nullarm.record.progress import Progress
+from nullarm.record.snapshot import Snapshot
 from nullarm.report import summary
 from nullarm.report.imported import missing_rows
 from nullarm.report.reading import Reading
@@ -76,20 +78,18 @@ def _outcome(
         return "not-supported", "The study is valid, but registers no confirmatory endpoint."
     if all(confirmatory.values()):
         return "supported", "The study is valid, and every confirmatory endpoint passes."
-    failed = [f"`{name}`" for name, passed in confirmatory.items() if passed is False]
-    unread = [f"`{name}`" for name, passed in confirmatory.items() if passed is None]
-    why = " because its work was withheld" if withheld else ""
-    clauses = [f"{some(failed)} did not pass"] * bool(failed) + [
-        f"{some(unread)} could not be read{why}"
-    ] * bool(unread)
+    words = {False: "did not pass", None: "could not be read" + " because work was withheld" * withheld}
+    names = {
+        outcome: [f"`{n}`" for n, passed in confirmatory.items() if passed is outcome] for outcome in words
+    }
+    clauses = [f"{some(names[outcome])} {words[outcome]}" for outcome in words if names[outcome]]
     return "not-supported", f"The study is valid, but {', and '.join(clauses)}."
 
 
 def _missing_work(reading: Reading) -> list[Problem]:
     progress = reading.progress
-    waiting = [
-        task for task in progress.plan.tasks if task not in progress.done and task not in reading.withheld
-    ]
+    settled = progress.done.keys() | reading.withheld
+    waiting = [task for task in progress.plan.tasks if task not in settled]
     failed = [task for task in waiting if progress.failure(task)]
     problems = [Problem("failed", progress.describe_failure(task)) for task in failed[:MOST_FAILURES]]
     if rest := failed[MOST_FAILURES:]:
@@ -109,12 +109,9 @@ def _conclusion(reading: Reading) -> str | None:
 def _baseline(progress: Progress) -> Progress | None:
     """The study as it stood before the first change on which the verdict rests, unless that was undone."""
     history = progress.history
-    first = next(
-        (index for index, each in enumerate(history.versions) if each.entry.get("exploratory")), None
-    )
-    if first is None:
+    before = (earlier for earlier, later in pairwise(history.versions) if later.entry.get("exploratory"))
+    if (version := next(before, None)) is None:
         return None
-    version = history.versions[first - 1]
     then = Progress(Snapshot.stored(version.frozen, history.store), version, history)
     return None if _footing(then) == _footing(progress) else then
 

@@ -36,7 +36,7 @@ class Measures:
     def cell(self, cell: Cell, metric: str, *, early: bool = False) -> float | None:
         if early and cell[-1] in self._sealed and metric in (self.of(cell[0]) or ()):
             cell = cell[:1]
-        if (logged := self._logged(cell)) is None:
+        if (logged := self.logged(cell)) is None:
             return None
         value, divergence = logged.get(metric), self.study.divergence
         diverged = (owner(cell[-1]), cell[-1].seed) in self._diverged or not math.isfinite(value or 0)
@@ -104,12 +104,12 @@ class Measures:
             if all(self.of(task) is not None for task in cell):
                 yield cell
 
-    def _logged(self, cell: Cell) -> Mapping[str, float] | None:
+    def logged(self, cell: Cell) -> Mapping[str, float] | None:
         first, last = self.of(cell[0]), self.of(cell[-1])
         return None if first is None or last is None else first if first is last else {**first, **last}
 
     def _never_logged(self, place: Place, metric: str, cell: Cell) -> Exception:
-        names = sorted(self._logged(cell) or ())
+        names = sorted(self.logged(cell) or ())
         hint = nearest(metric, names) if names else "It logged no metric at all."
         return self.analysis.source.error(
             place,

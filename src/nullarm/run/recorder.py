@@ -1,14 +1,16 @@
 """Writes into the journal what became of each job, and each opening of a sealed input."""
 
+import os
 import shutil
+import time
 from pathlib import Path
 
 from nullarm.errors import ChangedError
 from nullarm.record.addresses import address_of, path_of
-from nullarm.record.freeze import copy_of
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
 from nullarm.record.receipt import OUT, RECEIPT, Result
+from nullarm.record.snapshot import copy_of
 from nullarm.run.job import Job, Outcome
 from nullarm.study.task import Task
 
@@ -19,6 +21,7 @@ class Recorder:
         self.history = progress.history
         self.frozen = progress.snapshot.frozen
         self.root = root
+        self._began = time.time()
         self._unsealed = {entry["digest"] for entry in self.history.entries("unseal")}
 
     def launched(self, task: Task) -> None:
@@ -65,10 +68,9 @@ class Recorder:
 
     def _written(self, task: Task, outcome: Outcome) -> list[str]:
         """What the probe saw written, and any file that the command names and that has since appeared."""
-        named = [
-            path_of(m, self.root) for m in task.mentions if m not in self.frozen.closures and len(m) < 200
-        ]
-        appeared = [address_of(path, self.root) for path in named if path.suffix and path.is_file()]
+        named = (path_of(m, self.root) for m in task.mentions if m not in self.frozen.closures)
+        fresh = (path for path in named if os.path.isfile(path) and path.stat().st_mtime >= self._began)
+        appeared = [address_of(path, self.root) for path in fresh]
         return sorted({*outcome.written, *appeared} - self.history.written - self.frozen.files.keys())
 
     def _copies(self, result: Result) -> dict[str, str]:

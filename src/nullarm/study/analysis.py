@@ -1,9 +1,12 @@
-"""The registered analysis, bound to the plan: what each name reads, and what waits for which condition."""
+"""The registered analysis, bound to the plan: which tasks' metrics each name in it reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
-from nullarm.errors import nearest, some
+from nullarm.errors import nearest
+from nullarm.study import soundness
 from nullarm.study.endpoints import Threshold
 from nullarm.study.expression import Expression, Reference
 from nullarm.study.plan import Plan
@@ -23,7 +26,11 @@ class Series:
     metric: str
     cells: dict[int, list[Cell]]
 
-    @property
+    @classmethod
+    def over(cls, metric: str, tasks: Iterable[Task]) -> Self:
+        return cls(metric, {index: [(task,)] for index, task in enumerate(tasks)})
+
+    @cached_property
     def tasks(self) -> list[Task]:
         return [task for cells in self.cells.values() for cell in cells for task in cell]
 
@@ -75,6 +82,7 @@ class Analysis:
         self.nulls = [arm.name for arm in plan.arms.values() if arm.role == NULL]
         self._names = [*plan.arms, *study.steps, *study.best, *study.endpoints, *study.gates]
         self._series: dict[tuple[str, str], Series] = {}
+        self._reads: dict[tuple[Stated, str | None], list[Series]] = {}
         self.gates = {name: self._state(text, "gates", name) for name, text in study.gates.items()}
         self.stops = {name: self._state(text, "stop", name) for name, text in study.stop.items()}
         self.thresholds = {
@@ -94,13 +102,10 @@ class Analysis:
             for _, value, place in plan.inputs()
             if value.until
         }
-        self._check_groups()
-        self._check_endpoints()
-        if self.stops and not self.nulls:
-            raise self.source.error(["stop"], "a stop rule needs an arm with `role: null`.")
+        soundness.check_arms(self)
         self.wanted = list(self._wanted())
-        self._check_picks_tested_elsewhere()
-        self._check_nulls_tested()
+        soundness.check_picks(self)
+        soundness.check_nulls(self)
 
     def series(self, arm: str, metric: str) -> Series:
         """An arm's metric. One that begins with a per-run step's name is that step's."""
@@ -111,14 +116,13 @@ class Analysis:
     def _arm_series(self, arm: str, metric: str) -> Series:
         plan, seeds = self.plan, self.plan.arms[arm].seeds
         step, _, path = metric.partition(".")
-        if path and step in self.study.steps and plan.task(RUN, arm, seeds[0]):
+        if path and step in self.study.steps:
             fixed, rest = plan.families[step].pick(path)
             found = {s: plan.families[step].select(fixed | {"arm": arm, "seed": str(s)}) for s in seeds}
             if rest and self.study.steps[step].per == "run" and all(found.values()):
                 return Series(rest, {s: [(task,) for task in tasks.values()] for s, tasks in found.items()})
-        return Series(
-            metric, {s: [tuple(t for f in (RUN, EVALUATE) if (t := plan.task(f, arm, s)))] for s in seeds}
-        )
+        cells = {seed: [plan.task(each, arm, seed) for each in (RUN, EVALUATE)] for seed in seeds}
+        return Series(metric, {seed: [tuple(filter(None, cell))] for seed, cell in cells.items()})
 
     def target(self, reference: Reference, null: str | None = None) -> Target:
         """What a dotted name reads. Raises `ValueError` if there is no such thing."""
@@ -143,7 +147,7 @@ class Analysis:
         if head in study.steps:
             fixed, metric = self.plan.families[head].pick(path)
             if metric and (tasks := self.plan.families[head].select(fixed)):
-                return Series(metric, {index: [(task,)] for index, task in enumerate(tasks.values())})
+                return Series.over(metric, tasks.values())
         raise ValueError(f"`{'.'.join(reference)}` names no metric. Write it like `{head}.loss`.")
 
     def null_tests(self, null: str) -> list[str]:
@@ -164,6 +168,8 @@ class Analysis:
         """Every metric that an expression depends on, through other endpoints and gates too."""
         if stated in within or len(within) > 50:
             raise self.source.error(stated.place, "this condition depends on itself.")
+        if (stated, null) in self._reads:
+            return self._reads[stated, null]
         found: list[Series] = []
         for reference in stated.expression.references.values():
             try:
@@ -181,15 +187,17 @@ class Analysis:
                     found += self.reads(self.gates[gate], None, (*within, stated))
                 case Figure(endpoint, _, other):
                     found += self.endpoint_reads(endpoint, other, (*within, stated))
-        return list({id(series): series for series in found}.values())
+        return self._reads.setdefault((stated, null), list({id(each): each for each in found}.values()))
 
-    def endpoints_named(self, stated: Stated) -> set[str]:
-        """The endpoints that an expression reads, through other endpoints too."""
-        targets = [self.target(reference) for reference in stated.expression.references.values()]
-        named = {target.endpoint for target in targets if isinstance(target, Figure)}
-        return named.union(
-            *(self.endpoints_named(self.thresholds[name]) for name in named & self.thresholds.keys())
-        )
+    def endpoints_named(self, conditions: Iterable[Stated]) -> set[str]:
+        """The endpoints that these conditions read, through other endpoints too."""
+        named, waiting = set[str](), list(conditions)
+        while waiting:
+            targets = map(self.target, waiting.pop().expression.references.values())
+            new = {target.endpoint for target in targets if isinstance(target, Figure)} - named
+            named |= new
+            waiting += [self.thresholds[name] for name in new & self.thresholds.keys()]
+        return named
 
     def endpoint_reads(
         self, name: str, null: str | None = None, within: tuple[Stated, ...] = ()
@@ -203,9 +211,8 @@ class Analysis:
     def _arm_reads(self, name: str, metric: str) -> list[Series]:
         if name not in self.groups:
             return [self.series(name, metric)]
-        return [
-            self.series(arm, each) for arm in self.groups[name] for each in (self.study.best[name].by, metric)
-        ]
+        metrics = (self.study.best[name].by, metric)
+        return [self.series(arm, each) for arm in self.groups[name] for each in metrics]
 
     def _figure(self, endpoint: str, field: str, null: str | None) -> Figure:
         if field not in ("", *FIELDS):
@@ -233,63 +240,3 @@ class Analysis:
                 yield from ((stated.place, series) for series in self.reads(stated, null))
             for name in () if self.stops else self.null_tests(null):
                 yield from ((("endpoints", name, "metric"), s) for s in self.endpoint_reads(name, null))
-
-    def _check_groups(self) -> None:
-        for name, members in self.groups.items():
-            if name in self.plan.arms or name in self.study.steps:
-                raise self.source.error(("best", name), f"`{name}` is also an arm or a step. Rename one.")
-            self._check_paired(members, ("best", name, "of"))
-
-    def _check_endpoints(self) -> None:
-        arms = [*self.plan.arms, *self.groups]
-        for name, endpoint in self.study.endpoints.items():
-            for arm, _ in endpoint.reads():
-                place = self._naming(name, arm)
-                if arm not in self.plan.arms and arm not in self.groups:
-                    raise self.source.error(place, f"unknown arm `{arm}`. {nearest(arm, arms)}")
-            self._check_paired(endpoint.paired_arms(), ("endpoints", name))
-
-    def _check_picks_tested_elsewhere(self) -> None:
-        for name, endpoint in self.study.endpoints.items():
-            named = self.thresholds[name].expression.references.values() if name in self.thresholds else ()
-            for arm, metric in [*endpoint.reads(), *((head, ".".join(path)) for head, *path in named)]:
-                if (
-                    arm in self.groups
-                    and metric == self.study.best[arm].by
-                    and endpoint.role == "confirmatory"
-                ):
-                    message = (
-                        f"`{arm}` is picked on `{metric}`, which flatters it there. Test another metric."
-                    )
-                    raise self.source.error(self._naming(name, arm), message)
-
-    def _check_nulls_tested(self) -> None:
-        endpoints = self.study.endpoints
-        read = {
-            task.arm for name in endpoints for series in self.endpoint_reads(name) for task in series.tasks
-        }
-        for null in () if self.stops else self.nulls:
-            if null not in read and not any(
-                endpoints[name].role == "confirmatory" for name in self.null_tests(null)
-            ):
-                raise self.source.error(
-                    self.plan.arms[null].place,
-                    "nothing would test this null arm. Give it the seeds of a confirmatory `sign`, `t` or "
-                    "`permutation` endpoint, or register a rule such as `stop: {shown: null.loss < 2}`.",
-                )
-
-    def _naming(self, endpoint: str, arm: str) -> Place:
-        stated = self.source.data["endpoints"][endpoint]
-        keys = [
-            k for k, value in stated.items() if value == arm or (isinstance(value, list) and arm in value)
-        ]
-        return ("endpoints", endpoint, *keys[:1])
-
-    def _check_paired(self, arms: list[str], place: Place) -> None:
-        for arm in arms:
-            if arm in self.plan.arms and self.plan.arms[arm].role == "context":
-                raise self.source.error(place, f"`{arm}` is context only, outside the paired tests.")
-            if odd := set(self.seeds(arm)) ^ set(self.seeds(arms[0])):
-                raise self.source.error(
-                    place, f"`{arms[0]}` and `{arm}` are paired, but only one has seed {some(sorted(odd))}."
-                )

@@ -25,7 +25,7 @@ class Holds:
             stated: self._tasks(stated)
             for stated in [*analysis.gates.values(), *analysis.whens.values(), *analysis.untils.values()]
         }
-        self.early_endpoints = {name for stated in self.reads for name in analysis.endpoints_named(stated)}
+        self.early_endpoints = analysis.endpoints_named(self.reads)
         self.feeds = {name: with_upstream(self.reads[stated]) for name, stated in analysis.gates.items()}
         self._check_seals()
         before = {task: task.upstream for task in plan.tasks}
