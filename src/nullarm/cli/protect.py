@@ -1,82 +1,44 @@
 """`nullarm protect`: fine-tuning without forgetting."""
 
 import json
-import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from nullarm.errors import InputError
+from nullarm.cli.method import Device, Json, Precision, given, option, working
 
 app = typer.Typer(help="Fine-tune without losing what the model already does well.", no_args_is_help=True)
 
 
-def _option(text: str) -> Any:
-    return typer.Option(help=text, show_default=False)
-
-
-Model = Annotated[str, _option("A model's folder, or its name on the hub.")]
+Model = Annotated[str, option("A model's folder, or its name on the hub.")]
 Keep = Annotated[
-    str | None, _option("Text on which the model must stay good, or `self` to have it write some.")
+    str | None, option("Text on which the model must stay good, or `self` to have it write some.")
 ]
-Steps = Annotated[int | None, _option("Optimizer steps. Default: one pass over the data.")]
-BatchSize = Annotated[int | None, _option("Rows a step. Default: 8.")]
-MaxLength = Annotated[int | None, _option("Tokens a row. Default: 512.")]
-Overflow = Annotated[str | None, _option("For a longer text: split (default) or cut.")]
-Rate = Annotated[float | None, _option("The peak rate. Default: from the size of the model's weights.")]
-Schedule = Annotated[str | None, _option("linear (default), cosine or constant.")]
-Seed = Annotated[int | None, _option("Sets the order of rows and every random draw. Default: 0.")]
-Budget = Annotated[float | None, _option("The share of each layer's neurons in a mask. Default: 0.2.")]
-Lookahead = Annotated[int | None, _option("Steps that the lookahead selector takes. Default: 4.")]
-KeepTokens = Annotated[int | None, _option("Kept tokens for statistics. Default: 32 × the model's width.")]
-ProbeTokens = Annotated[int | None, _option("Kept tokens for the ledger and curvature. Default: 4096.")]
-Device = Annotated[str | None, _option("cpu, cuda or cuda:N. Default: a GPU if there is one.")]
-Precision = Annotated[str | None, _option("bf16, mixed or fp32. Default: the fastest that agrees with fp32.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-
-
-@contextmanager
-def _working() -> Iterator[None]:
-    """Progress and warnings go to standard error, and so does whatever a library prints."""
-    if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
-        raise InputError(
-            f"`protect` needs {missing[0]}. Install the `train` extra: pip install 'nullarm[train]'"
-        )
-    from transformers.utils.logging import disable_progress_bar
-
-    if not sys.stderr.isatty():
-        disable_progress_bar()
-    logger, handler = logging.getLogger("nullarm"), logging.StreamHandler(sys.stderr)
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        logger.removeHandler(handler)
-
-
-def _given(context: typer.Context) -> dict[str, Any]:
-    """The options that the user set. The library holds the defaults."""
-    return {name: value for name, value in context.params.items() if value is not None and name != "as_json"}
+Steps = Annotated[int | None, option("Optimizer steps. Default: one pass over the data.")]
+BatchSize = Annotated[int | None, option("Rows a step. Default: 8.")]
+MaxLength = Annotated[int | None, option("Tokens a row. Default: 512.")]
+Overflow = Annotated[str | None, option("For a longer text: split (default) or cut.")]
+Rate = Annotated[float | None, option("The peak rate. Default: from the size of the model's weights.")]
+Schedule = Annotated[str | None, option("linear (default), cosine or constant.")]
+Seed = Annotated[int | None, option("Sets the order of rows and every random draw. Default: 0.")]
+Budget = Annotated[float | None, option("The share of each layer's neurons in a mask. Default: 0.2.")]
+Lookahead = Annotated[int | None, option("Steps that the lookahead selector takes. Default: 4.")]
+KeepTokens = Annotated[int | None, option("Kept tokens for statistics. Default: 32 × the model's width.")]
+ProbeTokens = Annotated[int | None, option("Kept tokens for the ledger and curvature. Default: 4096.")]
 
 
 @app.command()
 def train(
     context: typer.Context,
     model: Model,
-    data: Annotated[str, _option("The new task: text or chat JSONL, plain text, or a hub data set.")],
-    out: Annotated[Path, _option("A new folder for the model. An unfinished run there is resumed.")],
+    data: Annotated[str, option("The new task: text or chat JSONL, plain text, or a hub data set.")],
+    out: Annotated[Path, option("A new folder for the model. An unfinished run there is resumed.")],
     keep: Keep = None,
     method: Annotated[
         str | None,
-        _option(
+        option(
             "shield (default), none, replay, ewc, lora, rollback, mask, or a selector: random, crowding, "
             "footprint, join, fisher, ledger, lookahead, curvature."
         ),
@@ -88,36 +50,36 @@ def train(
     seed: Seed = None,
     schedule: Schedule = None,
     warmup: Annotated[
-        float | None, _option("The share of steps in which the rate rises. Default: 0.05.")
+        float | None, option("The share of steps in which the rate rises. Default: 0.05.")
     ] = None,
-    weight_decay: Annotated[float | None, _option("AdamW's decay. Default: 0.")] = None,
+    weight_decay: Annotated[float | None, option("AdamW's decay. Default: 0.")] = None,
     overflow: Overflow = None,
-    layers: Annotated[str | None, _option("What trains: mlp (default), or linear to add attention.")] = None,
-    lora_rank: Annotated[int | None, _option("Train a LoRA of this rank, merged when saved.")] = None,
-    replay: Annotated[float | None, _option("Kept rows added for each row of data, with any method.")] = None,
+    layers: Annotated[str | None, option("What trains: mlp (default), or linear to add attention.")] = None,
+    lora_rank: Annotated[int | None, option("Train a LoRA of this rank, merged when saved.")] = None,
+    replay: Annotated[float | None, option("Kept rows added for each row of data, with any method.")] = None,
     softness: Annotated[
-        float | None, _option("Of the shield. Lower keeps more and learns more slowly.")
+        float | None, option("Of the shield. Lower keeps more and learns more slowly.")
     ] = None,
-    directions: Annotated[int | None, _option("Input directions that the shield stores for a layer.")] = None,
-    ewc_weight: Annotated[float | None, _option("The weight of EWC's penalty.")] = None,
-    mask: Annotated[str | None, _option("For --method mask: a file from `protect score`.")] = None,
+    directions: Annotated[int | None, option("Input directions that the shield stores for a layer.")] = None,
+    ewc_weight: Annotated[float | None, option("The weight of EWC's penalty.")] = None,
+    mask: Annotated[str | None, option("For --method mask: a file from `protect score`.")] = None,
     budget: Budget = None,
     lookahead: Lookahead = None,
     keep_tokens: KeepTokens = None,
     probe_tokens: ProbeTokens = None,
     checkpoint_every: Annotated[
-        int | None, _option("Steps between checkpoints. Default: ten minutes.")
+        int | None, option("Steps between checkpoints. Default: ten minutes.")
     ] = None,
     device: Device = None,
     precision: Precision = None,
-    pass_tokens: Annotated[int | None, _option("Tokens in one forward pass. Fewer need less memory.")] = None,
+    pass_tokens: Annotated[int | None, option("Tokens in one forward pass. Fewer need less memory.")] = None,
     as_json: Json = False,
 ) -> None:
     """Fine-tune on new data, and write a model that plain transformers loads."""
-    with _working():
+    with working("protect"):
         from nullarm import protect
 
-        trained = protect.train(**_given(context))
+        trained = protect.train(**given(context))
     if as_json:
         typer.echo(json.dumps({"out": str(out), **asdict(trained)}))
         return
@@ -133,7 +95,7 @@ def train(
 def score(
     context: typer.Context,
     model: Model,
-    out: Annotated[Path, _option("A new .npz file for the scores and their mask.")],
+    out: Annotated[Path, option("A new .npz file for the scores and their mask.")],
     selector: Annotated[
         str,
         typer.Option(
@@ -143,7 +105,7 @@ def score(
         ),
     ] = "fisher",
     keep: Keep = None,
-    data: Annotated[str | None, _option("The new task, for lookahead, curvature and movement.")] = None,
+    data: Annotated[str | None, option("The new task, for lookahead, curvature and movement.")] = None,
     budget: Budget = None,
     lookahead: Lookahead = None,
     steps: Steps = None,
@@ -160,10 +122,10 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score every MLP neuron, and cut a mask from the scores."""
-    with _working():
+    with working("protect"):
         from nullarm import protect
 
-        scores = protect.score(**_given(context))
+        scores = protect.score(**given(context))
     neurons = sum(len(values) for values in scores.values.values())
     masked = sum(int(mask.sum()) for mask in scores.mask().values())
     if as_json:
@@ -176,10 +138,10 @@ def score(
 def evaluate(
     context: typer.Context,
     model: Model,
-    keep: Annotated[str | None, _option("Held-out text of the kind that was to be kept.")] = None,
-    data: Annotated[str | None, _option("Held-out text of the new task.")] = None,
+    keep: Annotated[str | None, option("Held-out text of the kind that was to be kept.")] = None,
+    data: Annotated[str | None, option("Held-out text of the new task.")] = None,
     base: Annotated[
-        str | None, _option("The model before. Default: the one that it was trained from.")
+        str | None, option("The model before. Default: the one that it was trained from.")
     ] = None,
     max_length: MaxLength = None,
     overflow: Overflow = None,
@@ -189,9 +151,9 @@ def evaluate(
     """Held-out loss before and after, and the KL between the two models."""
     from nullarm.cli.output import table
 
-    options = _given(context)
+    options = given(context)
     sets: dict[str, Any] = {name: options.pop(name) for name in ("keep", "data") if name in options}
-    with _working():
+    with working("protect"):
         from nullarm import protect
 
         results = protect.evaluate(sets=sets, **options)
