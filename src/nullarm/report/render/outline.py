@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nullarm.report.render.charts import Chart
 from nullarm.report.render.spans import Line, Tone, line, prose, split_lines, visible
+
+if TYPE_CHECKING:
+    from nullarm.report.render.plots.canvas import Plot
 
 MOST_ROWS = 250
 
@@ -66,7 +70,7 @@ class Table:
 class Figure:
     """Charts that share a caption. Only the HTML page draws them."""
 
-    charts: Sequence[Chart]
+    charts: Sequence["Chart | Plot"]
     caption: Line
     detail: bool = True
 

@@ -26,5 +26,6 @@ _TEMPLATES.filters.update(
 )
 
 
-def write(outline: Outline) -> str:
-    return _TEMPLATES.get_template("page.html").render(outline=outline)
+def write(outline: Outline, stored: bool = True) -> str:
+    """`stored` says that a study's store stands behind the page."""
+    return _TEMPLATES.get_template("page.html").render(outline=outline, stored=stored)

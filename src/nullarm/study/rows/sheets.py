@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from nullarm.study.rows.records import flatten, scan
 MAX_MEGABYTES = 100
 MAX_ROWS = 200_000
 _TITLE_ROWS = 200  # How far down the header may be.
-_SEPARATORS = ",;\t| "
+SEPARATORS = ",;\t| "
 _END = "\ue000"  # Put on a line after the text: inside a cell, it shows that a quote was left open.
 
 
@@ -33,16 +33,17 @@ class Sheet:
     unit: str = "line"
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, needs: Sequence[str] = ("arm", "seed")) -> Sheet:
+    """`needs` are the columns by which the header row is known."""
     if path.suffix.lower() in (".parquet", ".pq"):
         return _parquet(path)
     text = read_text(path, MAX_MEGABYTES).lstrip("\ufeff")
     if not text.strip():
-        raise InputError(f"{path} is empty. It needs the columns `arm` and `seed`, and one for each metric.")
+        raise InputError(f"{path} is empty. It needs a header row with the columns {_listed(needs)}.")
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _records(path, ((record.line, record.fields) for record in scan(text, path)), "line")
     try:
-        return _delimited(path, text)
+        return _delimited(path, text, needs)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table ({error}). Export it again.") from None
 
@@ -90,7 +91,11 @@ def _parquet(path: Path) -> Sheet:
     return _records(path, enumerate(records, 1), "row")
 
 
-def _split(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(f"`{name}`" for name in names)
+
+
+def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
@@ -100,22 +105,24 @@ def _split(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         line = reader.line_num + 1
 
 
-def _header(path: Path, text: str) -> tuple[str, list[str], Iterator[tuple[int, list[str]]]]:
-    """The separator is the one that gives a row with `arm` and `seed`. Whatever is above it is a title."""
-    for separator in _SEPARATORS:
-        rows = _split(text, separator)
+def _header(
+    path: Path, text: str, needs: Sequence[str]
+) -> tuple[str, list[str], Iterator[tuple[int, list[str]]]]:
+    """The separator is the one that gives a row with the needed columns. Whatever is above it is a title."""
+    for separator in SEPARATORS:
+        rows = split_rows(text, separator)
         for _, cells in islice(rows, _TITLE_ROWS):
-            if matches("arm", cells) and matches("seed", cells):
+            if all(matches(name, cells) for name in needs):
                 return separator, [tidy(cell) for cell in cells], rows
     first = text.strip()[:100].splitlines()[0]
     raise InputError(
-        f"{path} has no header row with the columns `arm` and `seed`; it starts with `{first}`. "
-        "Give those two columns these names, with one row for each run and one column for each metric."
+        f"{path} has no header row with the columns {_listed(needs)}; it starts with `{first}`. "
+        "Give those columns these names, in the first row."
     )
 
 
-def _delimited(path: Path, text: str) -> Sheet:
-    separator, header, lines = _header(path, f"{text}\n{_END}")
+def _delimited(path: Path, text: str, needs: Sequence[str]) -> Sheet:
+    separator, header, lines = _header(path, f"{text}\n{_END}", needs)
     named = max(i for i, name in enumerate(header) if name) + 1
     rows = []
     for line, cells in lines:

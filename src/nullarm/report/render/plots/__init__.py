@@ -6,7 +6,10 @@ from nullarm.report.render.plots.forest import forest
 from nullarm.report.render.plots.lines import ranks, slopes
 
 
-def draw(chart: Chart) -> Plot:
+def draw(chart: Chart | Plot) -> Plot:
+    """A method may bring plots of its own, already drawn."""
+    if isinstance(chart, Plot):
+        return chart
     with house_style():
         match chart:
             case Slopes():
