@@ -102,13 +102,16 @@ def test_fisher(case):
     torch.testing.assert_close(flat(selectors.fisher(lm, mlps, examples)), expected / 3, rtol=1e-3, atol=0)
 
 
-def test_the_ledger_matches_brute_force(case):
+@pytest.mark.parametrize("form", ["activations", "slopes"])
+def test_the_ledger_matches_brute_force(case, form):
     _, lm, mlps, examples = case
-    scores = ledger(lm, mlps, examples, reservoir=10_000, seed=0)
+    scores = ledger(lm, mlps, examples, form, reservoir=10_000, seed=0)
     for block in mlps:
-        expected = slow_ledger(lm, block, examples, range(N))
+        expected = slow_ledger(lm, block, examples, form, range(N))
         np.testing.assert_allclose(scores.values[block.name], expected, rtol=1e-4)
-    assert not np.allclose(flat(ledger(lm, mlps, examples, reservoir=16, seed=0)), flat(scores), rtol=0.01)
+    assert not np.allclose(
+        flat(ledger(lm, mlps, examples, form, reservoir=16, seed=0)), flat(scores), rtol=0.01
+    )
 
 
 def test_crowding_finds_a_planted_pair(case):

@@ -117,6 +117,7 @@ def score(
     overflow: Overflow = None,
     keep_tokens: KeepTokens = None,
     probe_tokens: ProbeTokens = None,
+    ledger_form: Annotated[str | None, option("activations (default) or slopes.")] = None,
     device: Device = None,
     precision: Precision = None,
     as_json: Json = False,

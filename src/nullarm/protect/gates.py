@@ -31,12 +31,12 @@ def mask_reproduces(run: Run) -> None:
 def ledger_is_exact(run: Run) -> None:
     """G2. The worst relative error against brute force: three layers, eight rows, 64 neurons."""
     work = Work(run)
-    mlps, rows = blocks(work.lm.model), work.keep()[:8]
-    scores = ledger(work.lm, mlps, rows, sum(len(row.tokens) for row in rows), run.seed)
+    mlps, rows, form = blocks(work.lm.model), work.keep()[:8], work.options.ledger_form
+    scores = ledger(work.lm, mlps, rows, form, sum(len(row.tokens) for row in rows), run.seed)
     errors = []
     for block in (mlps[0], mlps[len(mlps) // 2], mlps[-1]):
         neurons = np.random.default_rng(run.seed).permutation(block.size)[:64]
-        slow = np.array(slow_ledger(work.lm, block, rows, neurons.tolist()))
+        slow = np.array(slow_ledger(work.lm, block, rows, form, neurons.tolist()))
         errors.append(
             np.abs(scores.values[block.name][neurons] - slow) / np.maximum(slow, 1e-3 * slow.mean())
         )

@@ -8,6 +8,7 @@ from nullarm.errors import InputError, nearest
 from nullarm.lm import Compute, Encoding, Training
 from nullarm.protect.keep import Keeping
 from nullarm.protect.layout import Layers
+from nullarm.protect.ledger import Form
 from nullarm.protect.masks import BUDGET
 from nullarm.protect.shield import Shielding
 
@@ -33,6 +34,7 @@ class Scoring(Training, Encoding, Compute, Keeping):
 
     budget: float = Field(BUDGET, ge=0, le=1)  # The share of each layer's neurons in the mask.
     lookahead: int = Field(4, ge=1)  # Steps.
+    ledger_form: Form = "activations"
     probe_tokens: int = Field(4096, ge=16)  # The ledger's reservoir, and the text that curvature is taken on.
     draws: int = Field(32, ge=2)  # The sketch's first size. It doubles at most twice.
 

@@ -8,13 +8,14 @@ from torch import Tensor
 from nullarm.lm import Example, LanguageModel
 from nullarm.protect.activations import observe
 from nullarm.protect.layout import Block, matrix
+from nullarm.protect.ledger import Form
 
 STEP = 1e-5
 
 
 @torch.no_grad()
 def slow_ledger(
-    lm: LanguageModel, block: Block, examples: Sequence[Example], neurons: Iterable[int]
+    lm: LanguageModel, block: Block, examples: Sequence[Example], form: Form, neurons: Iterable[int]
 ) -> list[float]:
     """One neuron at a time in float64, with the derivatives taken by central differences."""
     inputs: list[Tensor] = []
@@ -35,6 +36,8 @@ def slow_ledger(
 
     slopes = [(activations(at, STEP) - activations(at, -STEP)) / (2 * STEP) for at in range(len(before_TN))]
     down_DN, squares_T1 = matrix(block.down).double(), x_TD.square().sum(1, keepdim=True)
+    if form == "activations":
+        slopes, squares_T1 = [activations(0, 0)], torch.ones_like(squares_T1)
     scores = []
     for i in neurons:
         shared_N = sum((squares_T1 * slope_TN[:, i, None] * slope_TN).mean(0) for slope_TN in slopes)

@@ -51,7 +51,7 @@ def score_neurons(
     elif selector == "fisher":
         scores = selectors.fisher(lm, mlps, sample)
     elif selector == "ledger":
-        scores = ledger(lm, mlps, sample, options.probe_tokens, options.seed)
+        scores = ledger(lm, mlps, sample, options.ledger_form, options.probe_tokens, options.seed)
     elif selector == "movement":
         scores = selectors.movement(mlps, look_ahead(lm, mlps, data, options))
     else:

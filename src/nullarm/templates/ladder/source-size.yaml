@@ -101,4 +101,4 @@ endpoints:
   agreement_rises:  # A diagnostic and never a gate: in the source, the rung least like curvature protected best.
     test: threshold
     role: descriptive
-    that: ledger_agrees.spearman < rung_agrees["1"].spearman < rung_agrees["4"].spearman < rung_agrees["16"].spearman
+    that: ledger_agrees.spearman < rung_agrees.1.spearman < rung_agrees.4.spearman < rung_agrees.16.spearman

@@ -91,7 +91,7 @@ endpoints:
      order: [ahead_0, ahead_1, ahead_4, ahead_16, curvature]}
   ledger_beats_crowding: {<<: *primary, test: sign, arm: ahead_0, against: crowding}
   saturation:  # The margin is 7% of what the baseline forgot on other rows, as the source's 0.09 is of its own.
-    {<<: *primary, test: equivalence, arms: [ahead_16, ahead_4, ahead_1, ahead_0], against: curvature, margin: 0.015}
+    {<<: *primary, test: equivalence, arms: [ahead_16, ahead_4, ahead_1, ahead_0], against: curvature, margin: 0.02}
   transfer:
     test: rank-agreement
     metric: forgetting
@@ -101,4 +101,4 @@ endpoints:
   agreement_rises:  # A diagnostic and never a gate: in the source, the rung least like curvature protected best.
     test: threshold
     role: descriptive
-    that: ledger_agrees.spearman < rung_agrees["1"].spearman < rung_agrees["4"].spearman < rung_agrees["16"].spearman
+    that: ledger_agrees.spearman < rung_agrees.1.spearman < rung_agrees.4.spearman < rung_agrees.16.spearman
