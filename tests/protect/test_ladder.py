@@ -36,12 +36,15 @@ def test_both_sizes_register_the_same_arms_and_tests(ladder, saved):
 
 
 @pytest.mark.slow
-def test_the_whole_ladder_runs_and_passes_its_gates(ladder, saved):
-    text = ladder.read_text().replace("{model: EleutherAI/pythia-70m}", json.dumps(str(saved())))
+def test_the_whole_ladder_runs_and_passes_its_gates(ladder, tmp_path):
+    for part in (tiny.model(intermediate_size=200), tiny.tokenizer()):  # Wide enough that no two masks agree.
+        part.save_pretrained(tmp_path / "model")
+    text = ladder.read_text().replace("{model: EleutherAI/pythia-70m}", "model")
     text = text.replace("max_length: 128", "max_length: 16")
-    ladder.write_text(text.replace("steps: 64", "steps: 20").replace("lr: 1e-4", "lr: 3e-3"))
+    ladder.write_text(text.replace("steps: 64", "steps: 32").replace("lr: 6e-5", "lr: 3e-3"))
     verdict = nullarm.run_study(ladder, jobs=2)
-    assert verdict.verdict in ("supported", "not-supported"), verdict.problems
+    assert [problem.message for problem in verdict.problems] == []
+    assert verdict.verdict in ("supported", "not-supported")
     assert [gate.passed for gate in verdict.gates.values()] == [True] * 4
     assert verdict.runs.executed == 71
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from torch import nn
+
 from nullarm.errors import InputError, nearest
 from nullarm.lm import Example, LanguageModel, Source, backward_nll, encode, fit, load, read
 from nullarm.protect import selectors
@@ -22,16 +24,19 @@ def look_ahead(
 ) -> Change:
     """How the MLPs change in the first `steps` steps of an unprotected run. The model is left as it was."""
     layers = [layer for block in mlps for layer in block.layers]
-    lm.train_only(layer.weight for layer in layers)
-    start = {layer: layer.weight.detach().clone() for layer in layers}
-    optimizer = options.optimizer([layer.weight for layer in layers], default_rate(lm.model))
-    length = max(options.length(len(data)), steps or 0)
-    fit(optimizer, lambda step: backward_nll(lm, options.batch(data, step)), length, options, until=steps)
-    change = {}
+    own = {layer: layer.weight for layer in layers}
     for layer in layers:
-        change[layer] = layer.weight.data.sub_(start[layer])
-        layer.weight.data = start[layer]
-    return change
+        layer.weight = nn.Parameter(layer.weight.detach().clone())
+    copies = [layer.weight for layer in layers]
+    lm.train_only(copies)
+    optimizer = options.optimizer(copies, default_rate(lm.model))
+    length = max(options.length(len(data)), steps or 0)
+    try:
+        fit(optimizer, lambda step: backward_nll(lm, options.batch(data, step)), length, options, until=steps)
+        return {layer: layer.weight.detach() - own[layer].detach() for layer in layers}
+    finally:
+        for layer in layers:
+            layer.weight = own[layer]
 
 
 def score_neurons(

@@ -17,45 +17,48 @@ settings:
   batch_size: 2
   max_length: 128
   overflow: cut
-  lr: 1e-4
+  lr: 6e-5
+  schedule: constant
+  warmup: 0
   method: mask
 seeds: [1, 2, 3, 4, 5, 6]  # Seed 0 builds the masks and is never evaluated.
 
 steps:
   after_a:
     function: nullarm.protect.steps:learn
-    needs: [max_length, overflow, lr]
+    needs: [max_length, overflow]
     set:
       start: "{base}"
       data: "{math}?rows=1200:1800"
       steps: 150
       batch_size: 4
+      lr: 1e-4
       held_out: ["{keep_test}", "{data_test}", "{fiction}?rows=1000:1016"]
   at_base:
     function: &score nullarm.protect.steps:score
     each: {selector: [crowding, footprint, join]}
-    needs: &recipe [start, data, steps, batch_size, max_length, overflow, lr]
+    needs: &recipe [start, data, batch_size, max_length, overflow, lr, schedule, warmup]
     set: {<<: &probe {keep: "{math}?rows=1040:1190", probe_tokens: 1024}, start: "{base}"}
-  at_a: {function: *score, each: {selector: [fisher, curvature]}, needs: *recipe, set: *probe}
+  squares: {function: *score, needs: [start, max_length, overflow], set: {<<: *probe, selector: fisher}}
+  full: {function: *score, needs: *recipe, set: &full {<<: *probe, selector: curvature, steps: "{steps}"}}
   ledger: {function: *score, needs: *recipe, set: {<<: *probe, selector: ledger, probe_tokens: 4096}}
   rungs: {function: *score, each: {lookahead: [1, 4, 16]}, needs: *recipe, set: {<<: *probe, selector: lookahead}}
-  on_fiction:
-    function: *score
-    each: {selector: [lookahead, curvature]}
-    needs: *recipe
-    set: {<<: *probe, data: &stories "{fiction}?rows=1100:2000"}
-  ledger_agrees: {function: &agree nullarm.protect.steps:agreement, set: {scores: "{ledger}", against: "{at_a.curvature}"}}
-  rung_agrees: {function: *agree, each: {lookahead: [1, 4, 16]}, set: {scores: "{rungs}", against: "{at_a.curvature}"}}
-  g1:
-    function: nullarm.protect.gates:mask_reproduces
-    needs: *recipe
-    set: {<<: *probe, selector: curvature, against: "{at_a.curvature}"}
+  fiction_full: {function: *score, needs: *recipe, set: {<<: *full, data: &stories "{fiction}?rows=1100:2000"}}
+  fiction_rung: {function: *score, needs: *recipe, set: {<<: *probe, data: *stories, selector: lookahead, lookahead: 4}}
+  ledger_agrees: {function: &agree nullarm.protect.steps:agreement, set: {scores: "{ledger}", against: "{full}"}}
+  rung_agrees: {function: *agree, each: {lookahead: [1, 4, 16]}, set: {scores: "{rungs}", against: "{full}"}}
+  g1: {function: nullarm.protect.gates:mask_reproduces, needs: *recipe, set: {<<: *full, against: "{full}"}}
   g2: {function: nullarm.protect.gates:ledger_is_exact, needs: *recipe, set: *probe}
   g3:
     function: nullarm.protect.gates:endpoint_reproduces
     seed: 1
     needs: *recipe
-    set: {keep_test: "{keep_test}", method: mask, mask: "{at_base.crowding}/scores.npz", against: "{runs.crowding.1}"}
+    set:
+      steps: "{steps}"
+      keep_test: "{keep_test}"
+      method: mask
+      mask: "{at_base.crowding}/scores.npz"
+      against: "{runs.crowding.1}"
   g4: {function: nullarm.protect.gates:capture_is_stable, needs: *recipe}
 
 arms:
@@ -64,16 +67,16 @@ arms:
   ahead_1: {set: {mask: "{rungs.1}/scores.npz"}}
   ahead_4: {set: {mask: "{rungs.4}/scores.npz"}}
   ahead_16: {set: {mask: "{rungs.16}/scores.npz"}}
-  curvature: {set: {mask: "{at_a.curvature}/scores.npz"}}
-  fisher: {<<: &context {role: context, seeds: [1, 2, 3, 4]}, set: {mask: "{at_a.fisher}/scores.npz"}}
+  curvature: {set: {mask: "{full}/scores.npz"}}
+  fisher: {<<: &context {role: context, seeds: [1, 2, 3, 4]}, set: {mask: "{squares}/scores.npz"}}
   footprint: {<<: *context, set: {mask: "{at_base.footprint}/scores.npz"}}
   join: {<<: *context, set: {mask: "{at_base.join}/scores.npz"}}
   random: {<<: *context, set: {method: random}}
   baseline: {<<: *context, set: {method: none}}
   fiction_curvature:
     <<: &transfer {role: context, seeds: [1, 2, 3]}
-    set: {<<: &fiction {data: *stories, data_test: "{fiction}?rows=1000:1016"}, mask: "{on_fiction.curvature}/scores.npz"}
-  fiction_ahead_4: {<<: *transfer, set: {<<: *fiction, mask: "{on_fiction.lookahead}/scores.npz"}}
+    set: {<<: &fiction {data: *stories, data_test: "{fiction}?rows=1000:1016"}, mask: "{fiction_full}/scores.npz"}
+  fiction_ahead_4: {<<: *transfer, set: {<<: *fiction, mask: "{fiction_rung}/scores.npz"}}
   fiction_ahead_0: {<<: *transfer, set: {<<: [*fiction, *ledger]}}
   fiction_crowding: {<<: *transfer, set: {<<: [*fiction, *crowding]}}
   fiction_random: {<<: *transfer, set: {<<: *fiction, method: random}}
@@ -90,7 +93,7 @@ endpoints:
     {<<: &primary {metric: forgetting, better: lower, interval: bootstrap}, test: trend,
      order: [ahead_0, ahead_1, ahead_4, ahead_16, curvature]}
   ledger_beats_crowding: {<<: *primary, test: sign, arm: ahead_0, against: crowding}
-  saturation:  # The margin is 7% of what the baseline forgot on other rows, as the source's 0.09 is of its own.
+  saturation:  # The margin is about 7% of what a pilot's baseline forgot, as the source's 0.09 is of its own.
     {<<: *primary, test: equivalence, arms: [ahead_16, ahead_4, ahead_1, ahead_0], against: curvature, margin: 0.02}
   transfer:
     test: rank-agreement
