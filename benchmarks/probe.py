@@ -1,4 +1,4 @@
-"""What watching costs: `python benchmarks/probe.py [step] [parts] [lm] [billion] [rules]`.
+"""What watching costs: `python benchmarks/probe.py [step] [parts] [inside] [lm] [billion] [rules]`.
 
 Every figure is CPU time of one thread, which other work on the machine disturbs less than the clock. The
 watched and unwatched versions take turns, and the probe's final report is counted as part of its cost.
@@ -94,30 +94,28 @@ def parts() -> None:
             train(steps)
             times[label].append((time.process_time() - began) / steps * 1e6)
 
-        for _ in range(15):
-            measure("unwatched")
         probe.start(scratch())
         training = hooks.live.training
         cuts = {
-            "copying and hashing batches": patch.object(training.batches, "add", lambda *_: 16),
+            "copying and hashing batches": patch.object(training.batches, "add", lambda *_: None),
             "reading the loss": patch.object(training.losses, "read", lambda _: []),
             "reading the optimizer": patch.multiple(training, before_step=id, after_step=id),
             "telling training from evaluation": patch.object(hooks.live, "training", None),
         }
-        for _ in range(15):
+        for _ in range(31):
             with ExitStack() as stack:
                 for label, cut in cuts.items():
                     measure(label)
                     stack.enter_context(cut)
-                measure("the hooks themselves")
-        best = {label: min(each) for label, each in times.items()}
-        for label, following in itertools.pairwise([*cuts, "the hooks themselves", "unwatched"]):
-            print(f"  {label}: {best[label] - best[following]:.1f} µs", flush=True)
+                measure("the rest")
+        for label, following in itertools.pairwise([*cuts, "the rest"]):
+            saved = statistics.median(a - b for a, b in zip(times[label], times[following], strict=True))
+            print(f"  {label}: {saved:.1f} µs", flush=True)
 
     forked(work, watched=False)
 
 
-def lm() -> None:
+def language_model() -> Callable[[], None]:
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -138,7 +136,43 @@ def lm() -> None:
             model(input_ids=ids, attention_mask=torch.ones_like(ids), labels=ids).loss.backward()
             optimizer.step()
 
-    plain, watched = compare(work, 3)
+    return work
+
+
+def inside() -> None:
+    """The time spent in the probe's own code, which noise cannot hide as it hides a difference of runs."""
+    work, spent, depth = language_model(), 0.0, 0
+
+    def timed(function: Callable[..., object]) -> Callable[..., object]:
+        def call(*args: object) -> object:
+            nonlocal spent, depth
+            began, depth = time.process_time(), depth + 1
+            try:
+                return function(*args)
+            finally:
+                depth -= 1
+                spent += 0 if depth else time.process_time() - began
+
+        return call
+
+    def watched() -> None:
+        watch, began = scratch(), time.process_time()
+        timed(probe.start)(watch)
+        training = hooks.live.training
+        for name in ("called", "peek", "before_backward", "after_backward", "before_step", "after_step"):
+            setattr(training, name, timed(getattr(training, name)))
+        training.weights._release = timed(training.weights._release)
+        work()
+        timed(probe.finish)()
+        timed(probe.collect)(watch)
+        total = time.process_time() - began
+        print(f"language model: {spent:.2f} s of {total:.1f} s in the probe, {spent / total:.2%}", flush=True)
+
+    forked(watched, watched=False)
+
+
+def lm() -> None:
+    plain, watched = compare(language_model(), 3)
     shares = ", ".join(f"{b / a - 1:+.1%}" for a, b in zip(plain, watched, strict=True))
     print(f"language model: {statistics.median(plain):.1f} s unwatched; watched, pair by pair: {shares}")
 
@@ -198,6 +232,13 @@ def judge() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {"step": step, "parts": parts, "lm": lm, "billion": billion, "rules": judge}
+    benchmarks = {
+        "step": step,
+        "parts": parts,
+        "inside": inside,
+        "lm": lm,
+        "billion": billion,
+        "rules": judge,
+    }
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()

@@ -104,6 +104,7 @@ for batch in {}:
     found = {(f["data"], f["data.targets"], f["tokens.longest"], f["tokens.supervised"]) for f in seen}
     assert len(found) == 1
     assert found.pop()[2:] == (9, 16 / 20)
+    assert [facts["batch_size"] for facts in seen] == [4, 2, 4]
 
 
 def test_the_terms_of_a_loss_are_weighed_against_the_first(see):

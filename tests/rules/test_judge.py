@@ -184,6 +184,14 @@ def test_an_input_declares_what_it_could_hold():
     assert "`data`" in pair(["init"], {"data": "others", "init": "other"})[0]
 
 
+def test_other_data_that_never_arrives_is_refused_unless_every_arm_varies_it():
+    same = {"data.targets": "labels"}
+    runs = [run("a", 1, same), run("b", 1, same | {"optimizer.lr": 0.5})]
+    faster = {"expect": {"optimizer.lr": 0.5}, "varies": ["data"]}
+    assert "very same batches" in said(arms("a", "b", b=faster), runs)[0]
+    assert said(arms("a", "b", a={"varies": ["data"]}, b=faster), runs) == []
+
+
 def test_timings_and_echoes_do_not_make_a_setting_effective():
     def study(**extra):
         return [

@@ -67,6 +67,7 @@ AWKWARD = {
     ),
     "one pretrained start": plain(edits={SEED: "torch.manual_seed(0)", BUILT: SEED}),
     "data drawn from the seed": plain(edits={"manual_seed(0)": "manual_seed(run.seed)"}),
+    "more data declared than differs": plain(treat(epochs=5, varies=["data", "order", "init"])),
     "data whose size the seed draws": plain(edits=after(SEED, "x, y = x[run.seed * 9 :], y[run.seed * 9 :]")),
     "a partial epoch": plain(treat(batch_size=16), source="draws", rows=1000),
     "draws with replacement": plain(treat(epochs=9), source="draws"),
@@ -110,6 +111,14 @@ AWKWARD = {
             "optimizer.zero_grad()": "pass",
             STEP: f"if (step + 1) % s.get('accum', 1) == 0: {STEP}; model.zero_grad()",
         },
+    ),
+    "updates cut into passes that the seed draws": plain(
+        treat(batch_size=16),
+        {
+            LOSS: "parts = torch.arange(len(inputs)).split(int(torch.randint(1, 9, ())))",
+            BACKWARD: "for part in parts: F.cross_entropy(model(inputs[part]), targets[part]).backward()",
+        },
+        batch_size=8,
     ),
     "a hand-written warm-up and decay": plain(
         treat(warmup=6),
@@ -197,6 +206,11 @@ AWKWARD = {
         }
     ),
     "full training against an adapter": language(treat(rank=0), LOOP, rank=4),
+    "adapters on fewer layers": language(
+        treat(first=True, varies=["lora.targets"]),
+        LOOP,
+        {"**adapter": "**adapter, layers_to_transform=[0] if s.get('first') else None"},
+    ),
     "an adapter merged at the end": language(
         FASTER,
         LOOP,

@@ -6,6 +6,7 @@ is waited for once in hundreds of steps.
 
 import ctypes
 import hashlib
+import itertools
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -107,7 +108,10 @@ class Batches:
     def __init__(self) -> None:
         self.pending: list[tuple[Any, ...]] = []
         self.elements = 0
-        self.sizes = array("q")
+        self.count = 0
+        self.sizes = array("q")  # The examples in each batch that was hashed; a packed row holds several.
+        self.ends = array("q")  # The count of batches at each update.
+        self.packed = False
         self.order = hashlib.sha256()
         self.head: list[int] = []
         self.rows, self.pairs = _Tally(), _Tally()
@@ -116,8 +120,7 @@ class Batches:
         self.lengths: Counter[int] = Counter()
         self.tokens: Counter[str] = Counter()
 
-    def add(self, batch: Batch, target: Tensor | None, ignored: int, pad: int) -> int:
-        """Returns the number of rows."""
+    def add(self, batch: Batch, target: Tensor | None, ignored: int, pad: int) -> None:
         inputs, others, mask, positions, labels = batch
         shape = inputs.shape
         rows = shape[0]
@@ -138,17 +141,16 @@ class Batches:
             layout.append((tensor.dtype, width, tensor.is_cpu))
             copies.append(_copy(tensor))
         if not copies:
-            return 0
+            return
         if not self.pending or self.pending[-1][0] != layout:
             self.pending.append((layout, [], []))
         _, sizes, batches = self.pending[-1]
         sizes.append(rows)
         batches += copies  # Flat, so that the garbage collector has nothing to visit.
-        self.sizes.append(rows)
+        self.count += 1
         self.elements += rows * layout[3][1]
-        if self.elements > (1 << 17 if layout[3][2] else 1 << 24) or not len(self.sizes) % 512:
+        if self.elements > (1 << 17 if layout[3][2] else 1 << 24) or not self.count % 512:
             self.flush()
-        return int(rows)
 
     def flush(self) -> None:
         pending, self.pending, self.elements = self.pending, [], 0
@@ -162,6 +164,10 @@ class Batches:
                 rows, targets = self._sequences(inputs, target, mask, positions, sizes, ignored, pad)
             else:
                 rows, targets = self._numbers(inputs, others), None if target is None else row_hashes(target)
+            if len(rows) > len(inputs):
+                self.packed = True
+                sizes = [int(part.sum()) for part in _starts(positions).split(sizes)]
+            self.sizes.extend(sizes)
             feed(self.order.update, rows)
             self.head += rows[: max(0, _HEAD - len(self.head))].tolist()
             self.rows.add(rows)
@@ -202,11 +208,9 @@ class Batches:
         if positions is None or (target is not None and labels is None):
             place = (real.cumsum(1) - 1).clamp_(min=0)
             owner = lib.arange(len(ids), device="cpu")[:, None].expand_as(ids)
-        else:  # Packed rows: a sequence starts wherever the positions do.
+        else:
             place = positions.long()
-            starts = place == 0
-            starts[:, 0] = True
-            owner = starts.flatten().cumsum(0) - 1
+            owner = _starts(positions).flatten().cumsum(0) - 1
         owner = owner.flatten()
         weights = multipliers(int(place.max()) + 1)[place]
 
@@ -230,6 +234,10 @@ class Batches:
         self.tokens["predicted"] += int((lengths - 1).clamp_(min=0).sum())
         return rows, mix(total((labels + 1) * weights * supervised))
 
+    def update_sizes(self, update: int) -> list[int]:
+        """The examples in each batch of one update, once they are hashed."""
+        return self.sizes[self.ends[update - 1] if update else 0 : self.ends[update]].tolist()
+
     def report(self, stem: str) -> dict[str, Any]:
         """A summary. The distinct rows go to files beside it, so that those of all ranks can be united."""
         self.flush()
@@ -244,11 +252,20 @@ class Batches:
             "order": hashlib.sha256(self.order.digest() + self.sizes.tobytes()).hexdigest()[:16],
             "first": self.head[: self.sizes[0]],
             "sizes": sorted(set(self.sizes)),
+            "updates": sorted({sum(self.sizes[a:b]) for a, b in itertools.pairwise([0, *self.ends])}),
+            "packed": self.packed,
             "targeted": self.targeted,
             "dtypes": sorted(self.dtypes),
             "lengths": sorted(self.lengths.items()),
             "tokens": dict(self.tokens),
         }
+
+
+def _starts(positions: Tensor) -> Tensor:
+    """In packed rows, a sequence starts wherever the positions do."""
+    starts = positions == 0
+    starts[:, 0] = True
+    return starts
 
 
 def _up_to_last(flags: Tensor) -> Tensor:

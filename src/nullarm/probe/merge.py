@@ -64,6 +64,8 @@ def collect(watch: Watch) -> Observation:
     seen.trace["inputs"] = {name: _kind(Path(path)) for name, path in watch.inputs.items()}
     own = dict(every("fact"))
     seen.facts = dict(sorted({**seen.facts, **own}.items()))
+    if "loss.type" in seen.facts:  # A trainer or the script has said what the graph could not.
+        seen.unobserved.pop("loss", None)
     seen.unobserved = {name: why for name, why in sorted(seen.unobserved.items()) if name not in seen.facts}
     return seen
 

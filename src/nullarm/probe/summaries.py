@@ -106,20 +106,24 @@ def summarise_batches(seen: Observation, parts: list[tuple[Path, dict[str, Any]]
         "once": sum(count == 1 for count in rows.values()),
         "sketch": heapq.nsmallest(SKETCH, {row & 0xFFFFFFFF for row in rows}),
         "first": digest(first["first"]),
-        "largest": max(first["sizes"]),
+        "largest": max(first["sizes"] + first["updates"]),
         "derived": derived,
         **{key: first[key] for key in ("pool", "shuffled", "generator", "dtypes")},
     }
 
 
 def _summarise_sizes(seen: Observation, part: dict[str, Any]) -> None:
-    facts = seen.facts
-    facts["accumulation"] = part["accumulation"]
-    if not part["loader"] and len(part["sizes"]) > (2 if seen.stopped else 4):
+    facts, passes = seen.facts, part["accumulations"]
+    few = 2 if seen.stopped else 4  # A last batch is shorter, and a second phase has its own.
+    if part["loader"] or not (part["packed"] or len(passes) > 2 or len(part["sizes"]) > few):
+        size, facts["accumulation"] = part["loader"] or max(part["sizes"]), passes[-1]
+    elif 0 < len(part["updates"]) <= few:  # Passes are cut to fit memory, so the update is the batch.
+        size = max(part["updates"])
+    else:
         seen.unobserved["batch_size"] = "it changed from step to step"
         return
-    size = facts["batch_size"] = part["loader"] or max(part["sizes"])
-    sizes = {size, size * part["accumulation"], *part["readings"]}
+    facts["batch_size"] = size
+    sizes = {size, size * facts.get("accumulation", 1), *part["readings"]}
     if not part["loader"] and "logsigmoid" in str(facts.get("loss.type")):
         sizes |= {each // 2 for each in sizes}  # A preference pair is two rows.
     sizes |= {each * facts["processes"] for each in sizes}

@@ -10,7 +10,7 @@ import platform
 import sys
 import traceback
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -53,9 +53,10 @@ class Training:
         self.fresh = self.consulting = False
         self.inspections: dict[int, Inspection] = {}
         self.autocast: set[str] = set()
-        self.depth = self.backwards = self.rows = self.passes = self.consulted = 0
+        self.depth = self.backwards = self.passes = self.consulted = 0
         self.previous: tuple[Tensor, int] | None = None
-        self.updates: Counter[tuple[int, int]] = Counter()  # Backward passes and rows that made one update.
+        self.accumulations: set[int] = set()  # The numbers of backward passes that made one update.
+        self.openings: list[int] = []  # The updates that were an optimizer's first.
         self.readings: set[int] = set()
         self.rank, self.world = 0, 1
 
@@ -171,17 +172,17 @@ class Training:
         target, ignored = targets[0] if len(targets) == len(calls) == 1 else (None, IGNORED)
         if len(calls) > 1 and calls[0][1][0].is_floating_point() and len({c[0] for c in self.calls}) > 1:
             calls = calls[:1]  # The later inputs may be another module's output, as a discriminator's are.
-        before = self.rows
+        before = self.batches.count
         for other, batch, _, _, _ in calls:
             inputs, previous = batch[0], self.previous
             # A second pass over one batch (L-BFGS, SAM) is not more data.
             if other is not model or (previous and previous[0] is inputs and previous[1] == inputs._version):
                 continue
             self.previous = inputs, inputs._version
-            self.rows += self.batches.add(batch, target, ignored, model.pad)
+            self.batches.add(batch, target, ignored, model.pad)
             if model.time_first and self.peeking and inputs.ndim > 1:
                 self.readings.add(inputs.shape[1])
-        if self.rows > before:
+        if self.batches.count > before:
             self.backwards += 1
             self.sampling.consumed(source)
             if model.modal:
@@ -221,10 +222,11 @@ class Training:
         steps = len(course.rates)
         course.real -= skipped
         if self.backwards:
-            self.updates[self.backwards, self.rows] += 1
+            self.accumulations.add(self.backwards)
             if steps == 1:
-                self.readings.update((self.rows, self.rows // self.backwards))
-            self.backwards = self.rows = 0
+                self.openings.append(len(self.batches.ends))
+            self.batches.ends.append(self.batches.count)
+            self.backwards = 0
             self.previous = None
         if steps == 1 or steps + 1 >= course.due:
             self._look_closely(optimizer, course, steps)
@@ -267,7 +269,7 @@ class Training:
                 self._try("data", self._data, stopped),
                 {
                     "facts": {"autocast": "+".join(sorted(self.autocast)) or "off"}
-                    if self.batches.sizes
+                    if self.batches.count
                     else {}
                 },
                 {"facts": _versions()},
@@ -285,12 +287,14 @@ class Training:
         return report
 
     def _data(self, stopped: bool) -> dict[str, Any]:
-        if not self.batches.sizes:
+        if not self.batches.count:
             return {"unobserved": {"data": "no batch was seen to reach a module outside compiled code"}}
         summary = self.batches.report(self.stem)
-        summary |= self.sampling.report(self.batches, self.updates.total(), stopped)
-        summary["accumulation"] = max((passes for passes, _ in self.updates), default=1)
-        summary["readings"] = sorted(self.readings | {rows for _, rows in list(self.updates)[:1]})
+        summary |= self.sampling.report(self.batches, len(self.batches.ends), stopped)
+        summary["accumulations"] = sorted(self.accumulations) or [1]
+        for sizes in filter(None, map(self.batches.update_sizes, self.openings)):
+            self.readings.update((sizes[0], sum(sizes), sum(sizes) // summary["accumulations"][-1]))
+        summary["readings"] = sorted(self.readings)
         summary["derived"] = self.consulted > self.passes / 2
         return {"batches": summary}
 

@@ -18,7 +18,7 @@ from nullarm.rules.wording import hint, lines, value_of
 
 # What the first updates cannot settle.
 _WHOLE_RUN = ("schedule", "optimizer.steps", "optimizer.changed", "tokens", "data", "order", "model.mode")
-_TRAINING = re.compile(r"(?i)train|corpus|^data(set)?$")
+_TRAINING = re.compile(r"(?i)(^|[_-])(train|training|corpus)([_-]|$)|^data(set)?$")
 _PATTERNS = {"lora.targets": "target_modules", "lora.rank": "rank_pattern", "lora.scale": "alpha_pattern"}
 
 
@@ -140,36 +140,30 @@ def _varied_names(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledge
 
 def _varied_data(arms: Mapping[str, Declared], runs: Sequence[Witnessed], ledger: Ledger) -> None:
     """An arm that was to train on other data must not get the very same batches."""
-    cells: dict[int, list[Witnessed]] = defaultdict(list)
+    twins: dict[str, list[Witnessed]] = defaultdict(list)
     for run in runs:
-        if arms[run.arm].compared and not run.part and "order" in run.observation.facts:
-            cells[run.seed].append(run)
+        seen = run.observation
+        if arms[run.arm].compared and not run.part and "order" in seen.facts and not seen.stopped:
+            targets = seen.facts.get("data.targets", seen.weights)
+            twins[f"{run.seed} {seen.facts['order']} {targets} {seen.facts.get('model.dtype')}"].append(run)
     everyone = sum(arm.compared for arm in arms.values())
-    for cell in cells.values():
-        twins: dict[tuple[Any, ...], list[Witnessed]] = defaultdict(list)
-        for run in cell:
-            seen = run.observation
-            key = (
-                seen.facts["order"],
-                seen.facts.get("data.targets") or seen.weights,
-                str(seen.facts.get("model.dtype")),
+    for first, *others in twins.values():
+        for run in others:
+            x, y = first.observation, run.observation
+            files = [name for name in unequal(first.inputs, run.inputs) if _is_training_data(name, run)]
+            # If both arms vary it, that may be said of their seeds.
+            promised = ("data" in arms[first.arm].varies) != ("data" in arms[run.arm].varies)
+            if not files and not (promised and len(others) + 1 == everyone):
+                continue
+            if x.weights != y.weights and not differing(x, y):
+                continue  # The treatment did act, through something that is not in the batches.
+            how = f"were handed different `{files[0]}`" if files else "should differ in `data`"
+            cause = (
+                f"`{first.arm}` and `{run.arm}` {how}, but the very same batches reached the model: "
+                f"`data` is {value_of('data', y)} in both."
             )
-            twins[key].append(run)
-        for first, *others in twins.values():
-            for run in () if first.observation.stopped else others:
-                files = [n for n in unequal(first.inputs, run.inputs) if _is_training_data(n, run)]
-                promised = len(others) + 1 == everyone and any(
-                    "data" in arms[r.arm].varies for r in (first, run)
-                )
-                acted = first.observation.weights != run.observation.weights
-                if (files or promised) and not (acted and not differing(first.observation, run.observation)):
-                    how = f"were handed different `{files[0]}`" if files else "should differ in `data`"
-                    cause = (
-                        f"`{first.arm}` and `{run.arm}` {how}, but the very same batches reached the model: "
-                        f"`data` is {value_of('data', run.observation)} in both."
-                    )
-                    remedy = f"Look for a stale cache or a fixed path. {or_accept('data')}"
-                    ledger.alarm("delivered", "data", cause, remedy, first, run)
+            remedy = f"Look for a stale cache or a fixed path. {or_accept('data')}"
+            ledger.alarm("delivered", "data", cause, remedy, first, run)
 
 
 def _is_training_data(name: str, run: Witnessed) -> bool:

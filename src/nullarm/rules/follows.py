@@ -45,10 +45,7 @@ def _same_examples(a: Observation, b: Observation, fact: str) -> bool:
     x, y = consumed(a), consumed(b)
     if not x or not y or a.stopped or b.stopped:
         return True
-    update = max(
-        consumed(run)["largest"] * run.facts.get("accumulation", 1) * run.facts.get("processes", 1)
-        for run in (a, b)
-    )
+    update = max(consumed(run)["largest"] * run.facts.get("processes", 1) for run in (a, b))
     slack = min(0.45, update / max(x["rows"], y["rows"]))
     return math.isclose(x["examples"], y["examples"], rel_tol=slack + 0.01)
 

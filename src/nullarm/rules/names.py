@@ -87,6 +87,7 @@ _WORDS = [
         "length|len|block_size|packing": "data tokens.longest",
         "data|dataset|corpus|rows|samples|examples|n_train|train_size|subset|fraction": "data",
         "noise|augment|augmentation|mixup": "data",
+        "lora_layers|layers_to_transform": "lora.layers",
         "hidden|width|depth|layers|dim|heads|n_layer|n_embd|^size$": _MODEL,
         "arch|architecture|model|checkpoint|backbone|^base$": _MODEL,
         "init": "init",

@@ -18,6 +18,8 @@ _DETAILS = (
 _ESSENTIAL = {f"optimizer.{name}" for name in ("type", "lr", "weight_decay", "betas", "steps", "changed")}
 # A setting under any name declares one of these, or a detail, by having its very values.
 _KNOWN_BY_VALUE = ("trainer.", "batch_size", "accumulation", "processes")
+# When one of these is declared and cannot be seen, what would follow from it still may.
+_CAUSES = ("lora.rank", "batch_size", "accumulation", "optimizer.steps", "data", "order", "init")
 _ADAPTER = ("lora.rank", "lora.scale", "lora.targets", "lora.layers")
 
 
@@ -90,12 +92,11 @@ class Pair:
         return False
 
     def _hidden(self, fact: str) -> bool:
-        if fact in self.x.facts and fact in self.y.facts:
-            sizes = (run.trace.get("readings", {}).get(fact) for run in (self.x, self.y))
-            return self.x.facts[fact] != self.y.facts[fact] or (
-                fact == "batch_size" and next(sizes) != next(sizes)
-            )
-        return fact in ("lora.rank", "batch_size", "optimizer.steps", "data", "order", "init")
+        """Whether the runs may differ in this respect, although the fact's own value does not show it."""
+        if fact not in self.x.facts or fact not in self.y.facts:
+            return fact in _CAUSES
+        x, y = (_behind(fact, run) for run in (self.x, self.y))
+        return x != y
 
     def declare_names(self, names: Iterable[str], reason: str) -> None:
         for name in names:
@@ -201,6 +202,14 @@ class Pair:
             if TIED.get(fact) in left:
                 roots[fact] = roots.get(TIED[fact], TIED[fact])
         return {fact: [f for f in left if roots.get(f) == fact] for fact in left if fact not in roots}
+
+
+def _behind(fact: str, run: Observation) -> object:
+    if fact == "lora.targets":
+        return run.trace.get("adapted"), run.facts.get("lora.layers")
+    if fact == "batch_size":  # Of two phases, the fact gives the larger.
+        return run.trace.get("readings", {}).get(fact)
+    return run.facts[fact]
 
 
 def input_kind(name: str, run: Witnessed) -> dict[str, Any] | None:
