@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import typer
 
-from nullarm.cli import nulls, protect, study, watch
+from nullarm.cli import nulls, protect, study, watch, zoo
 from nullarm.errors import NullarmError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (*study.COMMANDS, watch.watch, watch.diff):
     app.command()(command)
 app.add_typer(nulls.app, name="nulls")
 app.add_typer(protect.app, name="protect")
+app.add_typer(zoo.app, name="zoo")
 
 
 def main() -> None:
