@@ -1,5 +1,10 @@
-"""Attention over a prefix tree: each token sees its ancestors. It goes a block of queries at a time."""
+"""Attention over a prefix tree: each token sees its ancestors. It goes a block of queries at a time.
 
+On a CPU, bf16 attention is several times faster as plain products than through the fused kernel. There the H
+query heads are held by their G key heads, as rows R of a block or as one width E.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -25,78 +30,95 @@ class Masks:
         return self._additive[group]
 
 
-def attend(query_THD: Tensor, key_TGD: Tensor, value_TGD: Tensor, masks: Masks, scale: float) -> Tensor:
-    if query_THD.is_cpu and query_THD.dtype == torch.bfloat16:
-        result: Tensor = _ByProducts.apply(query_THD, key_TGD, value_TGD, masks, scale)
-        return result
-    group = query_THD.shape[1] // key_TGD.shape[1]
-    parts = []
+def _by_group(x_THD: Tensor, groups: int, dtype: torch.dtype) -> Tensor:
+    x_GTE = x_THD.reshape(len(x_THD), groups, -1).transpose(0, 1)
+    return torch.empty(x_GTE.shape, dtype=dtype).copy_(x_GTE)
+
+
+def _rows(x_GTE: Tensor, block: Block, width: int) -> Tensor:
+    return x_GTE[:, block.queries].view(len(x_GTE), -1, width)
+
+
+def _put(total_TGE: Tensor, block: Block, part_GRD: Tensor) -> None:
+    total_TGE[block.queries] = part_GRD.view(len(part_GRD), -1, total_TGE.shape[2]).transpose(0, 1)
+
+
+@dataclass(frozen=True)
+class Attended:
+    """Attention by products, with what its gradient needs. The queries are already scaled."""
+
+    query_GTE: Tensor
+    key_GTD: Tensor
+    value_GTD: Tensor
+    blocks: list[Block]
+    weights: list[Tensor]
+
+    @classmethod
+    def of(
+        cls, query_THD: Tensor, key_TGD: Tensor, value_TGD: Tensor, masks: Masks
+    ) -> tuple[Tensor, "Attended"]:
+        (tokens, heads, width), groups = query_THD.shape, key_TGD.shape[1]
+        # Softmax ignores what all keys share, and in bf16 that offset would take the scores' digits.
+        key_TGD = key_TGD.float() - key_TGD.mean(0, dtype=torch.float32)
+        query_GTE, key_GTD, value_GTD = (
+            _by_group(x, groups, value_TGD.dtype) for x in (query_THD, key_TGD, value_TGD)
+        )
+        mixed_TGE, weights = value_TGD.new_empty(tokens, groups, heads // groups * value_TGD.shape[2]), []
+        for block, mask_RK in zip(masks.blocks, masks.additive(heads // groups), strict=True):
+            key_GKD = key_GTD.index_select(1, block.keys_K)
+            scores_GRK = torch.bmm(_rows(query_GTE, block, width), key_GKD.mT).add_(mask_RK)
+            weights.append(torch.softmax(scores_GRK, -1, out=scores_GRK))
+            _put(mixed_TGE, block, torch.bmm(scores_GRK, value_GTD.index_select(1, block.keys_K)))
+        return mixed_TGE.view(tokens, heads, -1), cls(query_GTE, key_GTD, value_GTD, masks.blocks, weights)
+
+    def gradients(self, grad_THD: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """By the queries, keys and values, in fp32."""
+        groups, tokens, width = self.key_GTD.shape
+        grad_GTE = _by_group(grad_THD, groups, self.value_GTD.dtype)
+        dquery_TGE = torch.empty(tokens, groups, self.query_GTE.shape[2])
+        dkey_TGD, dvalue_TGD = (
+            torch.zeros(tokens, groups, x.shape[2]) for x in (self.key_GTD, self.value_GTD)
+        )
+        for block, weights_GRK in zip(self.blocks, self.weights, strict=True):
+            keys_K, grad_GRD = block.keys_K, _rows(grad_GTE, block, self.value_GTD.shape[2])
+            dweights_GRK = torch.bmm(grad_GRD, self.value_GTD.index_select(1, keys_K).mT)
+            dscores_GRK = torch._softmax_backward_data(dweights_GRK, weights_GRK, -1, weights_GRK.dtype)
+            _put(dquery_TGE, block, torch.bmm(dscores_GRK, self.key_GTD.index_select(1, keys_K)))
+            dkey_GKD = torch.bmm(dscores_GRK.mT, _rows(self.query_GTE, block, width))
+            for total_TGD, part_GKD in (
+                (dkey_TGD, dkey_GKD),
+                (dvalue_TGD, torch.bmm(weights_GRK.mT, grad_GRD)),
+            ):
+                part_KGD = part_GKD.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
+                total_TGD.index_add_(0, keys_K, part_KGD)
+        return dquery_TGE.view(tokens, -1, width), dkey_TGD, dvalue_TGD
+
+
+class _ByProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, query_THD: Tensor, key_TGD: Tensor, value_TGD: Tensor, masks: Masks) -> Tensor:
+        mixed_THD, ctx.attended = Attended.of(query_THD, key_TGD, value_TGD, masks)
+        return mixed_THD
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad_THD: Tensor) -> tuple[Tensor | None, ...]:
+        return *vars(ctx).pop("attended").gradients(grad_THD), None
+
+
+def _by_kernel(query_THD: Tensor, key_TGD: Tensor, value_TGD: Tensor, masks: Masks, scale: float) -> Tensor:
+    group, parts = query_THD.shape[1] // key_TGD.shape[1], []
     for block in masks.blocks:
         # CUDA's kernel for masked attention does not take grouped heads.
         shared = (x[block.keys_K].repeat_interleave(group, 1) for x in (key_TGD, value_TGD))
-        query, key, value = (x.transpose(0, 1)[None] for x in (query_THD[block.queries], *shared))
+        query, key, value = (
+            x.to(value_TGD.dtype).transpose(0, 1)[None] for x in (query_THD[block.queries], *shared)
+        )
         mixed_1HQD = nn.functional.scaled_dot_product_attention(
             query, key, value, block.visible_QK, scale=scale
         )
         parts.append(mixed_1HQD[0].transpose(0, 1))
     return torch.cat(parts)
-
-
-def _by_group(x_THD: Tensor, groups: int) -> Tensor:
-    """As (groups, tokens, heads of the group and their width)."""
-    return x_THD.reshape(len(x_THD), groups, -1).transpose(0, 1).contiguous()
-
-
-def _rows(x_GTE: Tensor, block: Block, width: int) -> Tensor:
-    """A block's queries, with a row for each head of the group."""
-    return x_GTE[:, block.queries].view(len(x_GTE), -1, width)
-
-
-class _ByProducts(torch.autograd.Function):
-    """On a CPU, bf16 attention is several times faster as plain products than through the fused kernel."""
-
-    @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, masks: Masks, scale: float) -> Tensor:
-        tokens, heads, width = query.shape
-        groups = key.shape[1]
-        query_GTE, key_GTD, value_GTD = (_by_group(x, groups) for x in (query, key, value))
-        mixed_TGE = query.new_empty(tokens, groups, heads // groups * value.shape[2])
-        weights = []
-        for block, mask_RK in zip(masks.blocks, masks.additive(heads // groups), strict=True):
-            key_GKD, value_GKD = (
-                key_GTD.index_select(1, block.keys_K),
-                value_GTD.index_select(1, block.keys_K),
-            )
-            scores_GRK = torch.bmm(_rows(query_GTE, block, width), key_GKD.mT)
-            weights_GRK = torch.softmax(torch.add(mask_RK, scores_GRK, alpha=scale), -1)
-            mixed_GRD = torch.bmm(weights_GRK, value_GKD)
-            mixed_TGE[block.queries] = mixed_GRD.view(groups, -1, mixed_TGE.shape[2]).transpose(0, 1)
-            weights.append(weights_GRK)
-        ctx.save_for_backward(query_GTE, key_GTD, value_GTD, *weights)
-        ctx.blocks, ctx.scale = masks.blocks, scale
-        return mixed_TGE.view(tokens, heads, -1)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad_THD: Tensor) -> tuple[Tensor | None, ...]:
-        query_GTE, key_GTD, value_GTD, *weights = ctx.saved_tensors
-        groups, tokens, width = key_GTD.shape
-        grad_GTE = _by_group(grad_THD, groups)
-        dquery_TGE = query_GTE.new_empty(tokens, groups, query_GTE.shape[2])
-        dkey_TGD, dvalue_TGD = (torch.zeros(tokens, groups, x.shape[2]) for x in (key_GTD, value_GTD))
-        for block, weights_GRK in zip(ctx.blocks, weights, strict=True):
-            keys_K, grad_GRD = block.keys_K, _rows(grad_GTE, block, value_GTD.shape[2])
-            dweights_GRK = torch.bmm(grad_GRD, value_GTD.index_select(1, keys_K).mT)
-            dscores_GRK = torch._softmax_backward_data(dweights_GRK, weights_GRK, -1, weights_GRK.dtype)
-            dquery_GRD = torch.bmm(dscores_GRK, key_GTD.index_select(1, keys_K))
-            dquery_TGE[block.queries] = dquery_GRD.view(groups, -1, dquery_TGE.shape[2]).transpose(0, 1)
-            dkey_GKD = torch.bmm(dscores_GRK.mT, _rows(query_GTE, block, width))
-            dvalue_GKD = torch.bmm(weights_GRK.mT, grad_GRD)
-            for total_TGD, part_GKD in ((dkey_TGD, dkey_GKD), (dvalue_TGD, dvalue_GKD)):
-                part_KGD = part_GKD.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
-                total_TGD.index_add_(0, keys_K, part_KGD)
-        dquery_THD = dquery_TGE.mul_(ctx.scale).view(tokens, -1, width)
-        return dquery_THD, dkey_TGD.mul_(ctx.scale), dvalue_TGD, None, None
 
 
 def _attend(
@@ -110,10 +132,11 @@ def _attend(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    query, key, value = (
-        x.to(value_1GTD.dtype)[0].transpose(0, 1) for x in (query_1HTD, key_1GTD, value_1GTD)
-    )
-    return attend(query, key, value, masks, scaling or query.shape[-1] ** -0.5)[None], None
+    query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query_1HTD, key_1GTD, value_1GTD))
+    scale = scaling or query.shape[-1] ** -0.5
+    if value.is_cpu and value.dtype == torch.bfloat16:
+        return _ByProducts.apply(query * scale, key, value, masks)[None], None
+    return _by_kernel(query, key, value, masks, scale)[None], None
 
 
 AttentionInterface.register(TREE_ATTENTION, _attend)

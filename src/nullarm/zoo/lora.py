@@ -22,37 +22,55 @@ class Factor(nn.Module):
         self.weight = nn.Parameter(torch.zeros(rows, columns, device=device))
 
 
-def _add_product(total_MN: Tensor, left_MK: Tensor, right_NK: Tensor) -> Tensor:
+def _add_product(total_MN: Tensor | None, left_MK: Tensor, right_NK: Tensor) -> Tensor:
+    if total_MN is None:
+        return product(left_MK, right_NK)
     if total_MN.dtype == torch.float32:
         return total_MN.add_(product(left_MK, right_NK))
     return total_MN.addmm_(left_MK, right_NK.T)
 
 
-class _Adapted(torch.autograd.Function):
-    """x Wᵀ + s (x Aᵀ) Bᵀ in the dtype of x. Nothing as wide as the output is scaled, cast or added apart."""
+def frozen(layer: Any, x_TI: Tensor) -> Tensor:
+    """The layer without its adapter, in the dtype of x."""
+    bias_O = None if layer.bias is None else layer.bias.to(x_TI.dtype)
+    return product(x_TI, oriented(layer, layer.weight).to(x_TI.dtype), bias_O)
 
+
+class Projection:
+    """One use of x Wᵀ + s (x Aᵀ) Bᵀ. Nothing as wide as its output is scaled, cast or added apart."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        self.layer = layer
+        self.a_RI, self.b_OR = layer.lora_A.weight.to(dtype), layer.lora_B.weight.to(dtype)
+
+    def forward(self, x_TI: Tensor) -> Tensor:
+        self.low_TR = product(x_TI, self.a_RI).mul_(self.layer.scaling)
+        return _add_product(frozen(self.layer, x_TI), self.low_TR, self.b_OR)
+
+    def backward(
+        self, grad_TO: Tensor, x_TI: Tensor, dx_TI: Tensor | None, wants_x: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        """The gradients by x, by A and by B. The first is added to `dx_TI`, if there is one."""
+        dlow_TR = product(grad_TO, self.b_OR.T).mul_(self.layer.scaling)
+        if wants_x:
+            weight_OI = oriented(self.layer, self.layer.weight).to(grad_TO.dtype)
+            dx_TI = _add_product(_add_product(dx_TI, dlow_TR, self.a_RI.T), grad_TO, weight_OI.T)
+        return dx_TI, product(dlow_TR.T, x_TI.T), product(grad_TO.T, self.low_TR.T)
+
+
+class _Adapted(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x_TI: Tensor, a_RI: Tensor, b_OR: Tensor, layer: Any) -> Tensor:
-        a_RI, b_OR = a_RI.to(x_TI.dtype), b_OR.to(x_TI.dtype)
-        low_TR = product(x_TI, a_RI).mul_(layer.scaling)
-        ctx.save_for_backward(x_TI, a_RI, b_OR, low_TR)
-        ctx.layer = layer
-        return _add_product(_frozen(layer, x_TI), low_TR, b_OR)
+        ctx.save_for_backward(x_TI)
+        ctx.projection = Projection(layer, x_TI.dtype)
+        y_TO: Tensor = ctx.projection.forward(x_TI)
+        return y_TO
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_TO: Tensor) -> tuple[Tensor | None, ...]:
-        x_TI, a_RI, b_OR, low_TR = ctx.saved_tensors
-        dlow_TR, dx_TI = product(grad_TO, b_OR.T).mul_(ctx.layer.scaling), None
-        if ctx.needs_input_grad[0]:
-            weight_OI = oriented(ctx.layer, ctx.layer.weight).to(grad_TO.dtype)
-            dx_TI = _add_product(product(grad_TO, weight_OI.T), dlow_TR, a_RI.T)
-        return dx_TI, product(dlow_TR.T, x_TI.T), product(grad_TO.T, low_TR.T), None
-
-
-def _frozen(layer: Any, x_TI: Tensor) -> Tensor:
-    bias_O = None if layer.bias is None else layer.bias.to(x_TI.dtype)
-    return product(x_TI, oriented(layer, layer.weight).to(x_TI.dtype), bias_O)
+        projection = vars(ctx).pop("projection")
+        return *projection.backward(grad_TO, *ctx.saved_tensors, None, ctx.needs_input_grad[0]), None
 
 
 class Adapter:
@@ -85,7 +103,7 @@ class Adapter:
         if self.enabled:
             y_TO: Tensor = _Adapted.apply(x_TI, layer.lora_A.weight, layer.lora_B.weight, layer)
         else:
-            y_TO = _frozen(layer, x_TI)
+            y_TO = frozen(layer, x_TI)
         return y_TO.view(*x.shape[:-1], -1)
 
     @contextmanager

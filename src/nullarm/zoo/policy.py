@@ -1,5 +1,7 @@
 """The model under training, as a function from sequences to their supervised tokens' log-probabilities."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 
 import torch
@@ -8,10 +10,19 @@ from torch import Tensor, nn
 from nullarm.lm import Example, LanguageModel
 from nullarm.lm.head import Head
 from nullarm.lm.packing import pack
+from nullarm.zoo import llama
 from nullarm.zoo.attention import TREE_ATTENTION, Masks
 from nullarm.zoo.lora import Adapter
 from nullarm.zoo.options import Options
 from nullarm.zoo.tree import Tree
+
+
+def _keep_freed_memory() -> None:
+    """Or else glibc returns each pass's activations to the system, which must then fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_threshold, 2**25)
 
 
 class Policy(nn.Module):
@@ -24,12 +35,15 @@ class Policy(nn.Module):
         super().__init__()
         self.lm = lm
         self.adapter = Adapter(lm, options)
+        if lm.device.type == "cpu":
+            _keep_freed_memory()
         if lm.packed:
             lm.model.config._attn_implementation = TREE_ATTENTION
             layer = lm.model.get_output_embeddings()
             self.head = Head(
                 layer.weight, layer.bias, torch.float32 if lm.precision == "fp32" else torch.bfloat16
             )
+        self.stack = self._checked(llama.Stack(lm, self.adapter)) if llama.suits(lm) else None
 
     def score(self, examples: Sequence[Example]) -> Tensor:
         log_probs_S: Tensor = self(**pack(examples, self.lm.device))
@@ -42,10 +56,22 @@ class Policy(nn.Module):
             )
             return torch.cat([self.lm.forward(ids, places, wanted, [n]) for ids, places, wanted, n in rows])
         tree = Tree.grow(input_ids, labels, lengths)
-        hidden_1TD = self.lm.model.base_model(
-            input_ids=tree.tokens_T[None],
-            position_ids=tree.positions_T[None],
-            masks=Masks(tree.blocks),
-            use_cache=False,
+        hidden_TD = self.stack.hidden(tree) if self.stack else self._own_hidden(tree)
+        return self.head.log_probs(hidden_TD[tree.sources_U], tree.targets_U)[tree.spread_S]
+
+    def _own_hidden(self, tree: Tree) -> Tensor:
+        places = {"position_ids": tree.positions_T[None], "masks": Masks(tree.blocks)}
+        hidden_1TD: Tensor = self.lm.model.base_model(
+            input_ids=tree.tokens_T[None], use_cache=False, **places
         )[0]
-        return self.head.log_probs(hidden_1TD[0][tree.sources_U], tree.targets_U)[tree.spread_S]
+        return hidden_1TD.squeeze(0)
+
+    def _checked(self, stack: llama.Stack) -> llama.Stack | None:
+        """The fast layers, if they compute what this version of `transformers` computes."""
+        tokens = self.lm.tokenizer("The ferry left at nine, as it always did.")["input_ids"][:16]
+        batch = pack([Example(tokens, tokens)], self.lm.device)
+        tree = Tree.grow(batch["input_ids"], batch["labels"], batch["lengths"])
+        with self.adapter.disabled():
+            ours_TD, own_TD = stack.hidden(tree), self._own_hidden(tree)
+        tolerance = 1e-4 if self.lm.precision == "fp32" else 0.05
+        return stack if (ours_TD - own_TD).norm() <= tolerance * own_TD.norm() else None
