@@ -41,7 +41,7 @@ def test_the_whole_ladder_runs_and_passes_its_gates(ladder, tmp_path):
         part.save_pretrained(tmp_path / "model")
     text = ladder.read_text().replace("{model: EleutherAI/pythia-70m}", "model")
     text = text.replace("max_length: 128", "max_length: 16")
-    ladder.write_text(text.replace("steps: 64", "steps: 32").replace("lr: 6e-5", "lr: 3e-3"))
+    ladder.write_text(text.replace("lr: 8e-5", "lr: 3e-3"))
     verdict = nullarm.run_study(ladder, jobs=2)
     assert [problem.message for problem in verdict.problems] == []
     assert verdict.verdict in ("supported", "not-supported")

@@ -1,4 +1,4 @@
-"""The default learning rate, from the size of the model's own weights."""
+"""The default learning rate, from the model's own weights."""
 
 from typing import Any
 
@@ -6,18 +6,17 @@ import torch
 
 from nullarm.protect.layout import blocks
 
-SHARE = 0.022
-WIDTH = 512
+SHARE = 0.017
+LORA_FACTOR = 12  # An adapter's product starts at zero and moves more slowly than a weight does.
 
 
 def default_rate(model: Any, lora: bool = False) -> float:
-    """An Adam step moves every weight by about the rate, and a layer's output by that times its width.
+    """A share of the typical MLP weight, divided among the layers, whose changes add up.
 
-    Pretrained weights differ tenfold in size from one family to the next, so no fixed rate suits them all.
+    An Adam step moves every weight by about the rate, and pretrained weights differ tenfold in size from one
+    family to the next, so no fixed rate suits them all.
     """
-    found = blocks(model)
-    squares = [
-        layer.weight.detach().float().square().mean().cpu() for block in found for layer in block.layers
-    ]
+    mlps = blocks(model)
+    squares = [layer.weight.detach().float().square().mean().cpu() for mlp in mlps for layer in mlp.layers]
     typical = float(torch.stack(squares).mean().sqrt())
-    return float(f"{SHARE * (8 if lora else 1) * typical / len(found):.2g}")
+    return float(f"{SHARE * (LORA_FACTOR if lora else 1) * typical / len(mlps):.2g}")

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Shielding(Config):
-    softness: float = Field(5.0, gt=0)  # Lower keeps more and learns more slowly.
-    boost: float = Field(2.0, gt=0)  # Lengthens the damped step, so that a rate means what it did without it.
+    softness: float = Field(3.0, gt=0)  # Lower keeps more and learns more slowly.
+    boost: float = Field(1.5, gt=0)  # Lengthens the damped step, so that a rate means what it did without it.
     directions: int | None = Field(None, ge=1)  # Eigenvectors kept. None: an eighth of them, at least 256.
     moments_gb: float = Field(2.0, gt=0)  # Second moments held at once.
 

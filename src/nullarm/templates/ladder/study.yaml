@@ -12,12 +12,12 @@ settings:
   start: "{after_a}"
   keep_test: "{math}?rows=1000:1032"  # The outcome half. Selectors see only the probe half, `keep` below.
   data: "{code}?rows=600:1100"
-  data_test: "{code}?rows=500:516"
-  steps: 64
+  data_test: "{code}?rows=500:508"
+  steps: 48
   batch_size: 2
   max_length: 128
   overflow: cut
-  lr: 6e-5
+  lr: 8e-5
   schedule: constant
   warmup: 0
   method: mask
@@ -33,7 +33,7 @@ steps:
       steps: 150
       batch_size: 4
       lr: 1e-4
-      held_out: ["{keep_test}", "{data_test}", "{fiction}?rows=1000:1016"]
+      held_out: ["{keep_test}", "{data_test}", "{fiction}?rows=1000:1008"]
   at_base:
     function: &score nullarm.protect.steps:score
     each: {selector: [crowding, footprint, join]}
@@ -75,7 +75,7 @@ arms:
   baseline: {<<: *context, set: {method: none}}
   fiction_curvature:
     <<: &transfer {role: context, seeds: [1, 2, 3]}
-    set: {<<: &fiction {data: *stories, data_test: "{fiction}?rows=1000:1016"}, mask: "{fiction_full}/scores.npz"}
+    set: {<<: &fiction {data: *stories, data_test: "{fiction}?rows=1000:1008"}, mask: "{fiction_full}/scores.npz"}
   fiction_ahead_4: {<<: *transfer, set: {<<: *fiction, mask: "{fiction_rung}/scores.npz"}}
   fiction_ahead_0: {<<: *transfer, set: {<<: [*fiction, *ledger]}}
   fiction_crowding: {<<: *transfer, set: {<<: [*fiction, *crowding]}}
