@@ -196,7 +196,7 @@ open("reached", "w")
 """
     seen = see(code, stop_after=2)
     assert seen.stopped and not (tmp_path / "reached").exists()
-    assert seen.trace["data"]["examples"] == 4 * 8
+    assert seen.facts["order"] == see("train(100)", stop_after=2).facts["order"]
     assert seen.facts["optimizer.lr"] == 0.02 and seen.health["moved"] == 4
     assert {"optimizer.steps", "schedule"} <= seen.unobserved.keys() - seen.facts.keys()
 

@@ -217,6 +217,7 @@ AWKWARD = {
         {'return {"loss": loss.item()}': 'model.merge_and_unload()\nreturn {"loss": loss.item()}'},
     ),
     "epochs and warm-up, Trainer": language(treat(epochs=2, warmup=3), TRAINER, warmup=2),
+    "warm-up against none, Trainer": language(treat(warmup=3), TRAINER, warmup=0, epochs=2),
     "schedule, Trainer": language(treat(schedule="cosine"), TRAINER, epochs=2),
     "precision, Trainer": language(treat(precision="bf16"), TRAINER),
     "model size, Trainer": language(treat(hidden=32), TRAINER),

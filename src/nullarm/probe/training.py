@@ -161,6 +161,8 @@ class Training:
         self.idle.clear()
 
     def _consume(self, loss: Tensor, targets: list[tuple[Tensor, int]]) -> None:
+        if self.stop_after is not None and len(self.batches.ends) >= self.stop_after:
+            return  # A warm-up delays the stop, and must not make one arm seem to have other data.
         calls: Any = self.calls
         if len(calls) > 1:
             found = reached(loss, [call[3:] for call in calls])

@@ -38,6 +38,8 @@ def _alike(fact: str, a: Observation, b: Observation) -> bool:
     x, y = a.facts[fact], b.facts[fact]
     if (shown := TIED.get(fact)) and not is_detail(shown, a) and shown in a.facts and shown in b.facts:
         return True  # What came of the argument was observed, and speaks for it.
+    if a.stopped != b.stopped and covered(fact, ("data", "order", "tokens")):
+        return True  # One is the whole run's, and the other its beginning's.
     if fact == "config":  # What one run wrote for the others is a cache.
         return set(unequal(x, y)) <= {*a.written, *b.written}
     if fact == "optimizer.lr" and not isinstance(x, list) and not isinstance(y, list):
