@@ -203,7 +203,8 @@ def test_a_matrix_as_people_save_it(text, tmp_path):
         (",a,b\na,1,x\nb,0.5,1", "line 2: column `b` holds `x`"),
         (",a,b\na,1,\nb,,1", "entry of `a` and `b` is missing"),
         (",a,b\na,1,0,5\nb,0,5,1", "line 2: there are more cells"),
-        (",a,b\na,1,0.5\nc,0.5,1", "same names along its top row"),
+        (",a,b\na,1,0.5\nc,0.5,1", "On one of them only: b, c"),
+        ("1.0,0.5,0.2\n0.5,1.0,0.1\n0.2,0.1,1.0", "same names along its top row"),
         (",a,a\na,1,0.5\na,0.5,1", "names a more than once"),
     ],
 )

@@ -1,6 +1,7 @@
 """A Gram matrix with its names, as `.npz` or as a table that a spreadsheet may have saved."""
 
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
@@ -128,7 +129,20 @@ def _table(path: Path) -> Gram:
             return Gram(names, np.where(np.isnan(values), values.T, values))  # One triangle will do.
     raise InputError(
         f"{path} is not a table with the same names along its top row and down its first column. "
-        "Write it so, or give the .npz file of `zoo gram`."
+        f"{_unpaired(text)}Write it so, or give the .npz file of `zoo gram`."
+    )
+
+
+def _unpaired(text: str) -> str:
+    rows = [cells for _, cells in split_rows(text, max(SEPARATORS[:-1], key=text.count)) if any(cells)]
+    top, side = (
+        {tidy(name) for name in axis}
+        for axis in (rows[0][1:] if rows else [], next(zip(*rows[1:], strict=False), []))
+    )
+    return (
+        f"On one of them only: {some(sorted(odd), 4)}. "
+        if top & side and (odd := (top ^ side) - {""})
+        else ""
     )
 
 
@@ -137,6 +151,8 @@ def _square(lines: Rows) -> tuple[list[str], Rows] | None:
     lines = [(line, cells) for line, cells in lines if any(map(tidy, cells))]
     for at, (_, header) in enumerate(lines[:_TITLE_ROWS]):
         heads = [name for name in map(tidy, header) if name]
+        if all(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", name) for name in heads):
+            break  # A row of a bare symmetric matrix would pass for the names of its column.
         below = [(line, cells) for line, cells in lines[at + 1 :] if cells != header]
         for names in (heads, heads[1:]):  # The corner may be empty, missing or named.
             for column in range(3):  # A margin or a row number may stand before the names.

@@ -28,7 +28,8 @@ MOST_NAMES = 48
 MOST_RANKS = 30
 # Okabe and Ito's colours, which stay apart under the common colour blindnesses.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#1d2430", "#b8a900")
-_SCALE = LinearSegmentedColormap.from_list("cosine", [COLOURS["bad"], "#ffffff", COLOURS["good"]])
+_SIGNED = LinearSegmentedColormap.from_list("signed", [COLOURS["bad"], "#ffffff", COLOURS["good"]])
+_POSITIVE = LinearSegmentedColormap.from_list("positive", ["#ffffff", COLOURS["good"]])
 
 
 def _factor_colours(labels: Sequence[Label | None]) -> dict[str, str]:
@@ -59,11 +60,14 @@ def heat_map(result: Decomposition, cosines_NN: Array, order: list[int], title: 
     canvas = Canvas(WIDTH - left - 12, left, 34, 16)
     shown_NN = np.where(np.eye(count, dtype=bool), np.nan, cosines_NN[np.ix_(order, order)])
     reach = max(float(np.nanmax(abs(shown_NN))), 1e-9)
+    # Cosines that are all positive would be one flat colour on a scale that is centred on zero.
+    lowest = float(np.nanmin(shown_NN))
+    scale, low = (_POSITIVE, lowest) if 0 < lowest < reach - 1e-6 else (_SIGNED, -reach)
     axes, colours = canvas.axes, _colours(result.labels)
     image = axes.imshow(
         shown_NN,
-        _SCALE.with_extremes(bad="#dde1e7"),
-        vmin=-reach,
+        scale.with_extremes(bad="#dde1e7"),
+        vmin=low,
         vmax=reach,
         interpolation="none",
         aspect="auto",
@@ -78,7 +82,7 @@ def heat_map(result: Decomposition, cosines_NN: Array, order: list[int], title: 
     axes.spines[:].set_visible(False)
     axes.set_title(title, fontsize=9, pad=4)
     bar = canvas.figure.add_axes((left / WIDTH, 20 / canvas.height, canvas.width / WIDTH, 6 / canvas.height))
-    canvas.figure.colorbar(image, bar, orientation="horizontal", ticks=MaxNLocator(5, symmetric=True))
+    canvas.figure.colorbar(image, bar, orientation="horizontal", ticks=MaxNLocator(5))
     bar.tick_params(labelsize=8)
     note = "" if named else f"Names are left out above {MOST_NAMES} adapters."
     return canvas.plot(f"{title} of {count} adapters, as a clustered heat map", [note])
@@ -135,5 +139,6 @@ def flat_map(result: Decomposition, cosines_NN: Array) -> Plot:
         )
     notes = ["Triangles point up for + and down for − keying." if keying.any() else ""]
     if factors and COLOURS["muted"] in colours:
-        notes.append(f"Grey: no factor, or one beyond the first {len(PALETTE)}.")
+        beyond = len({label.factor for label in result.labels if label}) > len(PALETTE)
+        notes.append(f"Grey: no factor{f', or one beyond the first {len(PALETTE)}' if beyond else ''}.")
     return canvas.plot("The adapters on their first two principal components", notes)

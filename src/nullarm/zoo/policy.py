@@ -1,7 +1,5 @@
 """The model under training, as a function from sequences to their supervised tokens' log-probabilities."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 
 import torch
@@ -17,14 +15,6 @@ from nullarm.zoo.options import Options
 from nullarm.zoo.tree import Tree
 
 
-def _keep_freed_memory() -> None:
-    """Or else glibc returns each pass's activations to the system, which must then fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_threshold, 2**25)
-
-
 class Policy(nn.Module):
     """It takes over `lm`. It is called with whole sequences, which is how the probe then sees them.
 
@@ -35,8 +25,6 @@ class Policy(nn.Module):
         super().__init__()
         self.lm = lm
         self.adapter = Adapter(lm, options)
-        if lm.device.type == "cpu":
-            _keep_freed_memory()
         if lm.packed:
             lm.model.config._attn_implementation = TREE_ATTENTION
             layer = lm.model.get_output_embeddings()
