@@ -7,7 +7,7 @@ import torch
 from nullarm.protect.layout import blocks
 
 SHARE = 0.017
-LORA_FACTOR = 12  # An adapter's product starts at zero and moves more slowly than a weight does.
+LORA_FACTOR = 20  # An adapter's product starts at zero and moves more slowly than a weight does.
 
 
 def default_rate(model: Any, lora: bool = False) -> float:

@@ -1,0 +1,30 @@
+# `--keep self` with every default, against the control at its default rate and at half of it.
+# held-out-prompts.txt is model-written, and asks for kinds that the shipped prompts lack: cooking, travel, verse,
+# role play, gardening, jokes, pets and repairs. The KL is taken on the starting model's own answers to them.
+name: protect-self
+question: Does a keep set that the model wrote itself protect chat on other kinds of prompts?
+function: nullarm.protect.steps:train
+inputs:
+  base: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
+  math: data/math.jsonl
+  prompts: held-out-prompts.txt
+settings:
+  start: "{base}"
+  data: "{math}?rows=1200:1800"
+  keep_test: "{answers}/own.jsonl"
+  data_test: "{math}?rows=1000:1024"
+  kl: true
+  steps: 50
+  batch_size: 4
+  max_length: 160
+  overflow: cut
+seeds: [1]
+steps:
+  own: {function: nullarm.protect.steps:write, needs: start}
+  answers: {function: nullarm.protect.steps:write, needs: start, set: {data: "{prompts}", keep_tokens: 3500}}
+arms:
+  none: {set: {method: none}}
+  shield: {set: {keep: "{own}/own.jsonl"}}
+  none_slower: {set: {method: none, lr: 5.5e-5}, role: context}
+endpoints:
+  quarter: {test: threshold, that: shield.kl <= 0.25 * none.kl and shield.gain >= 0.98 * none.gain}
