@@ -164,3 +164,17 @@ def test_damage_is_named_and_other_files_are_kept(tmp_path):
     config.write_text(json.dumps({"lora_alpha": "much"}))
     with pytest.raises(InputError, match="`lora_alpha` is 'much'"):
         zoo.gram(good)
+
+
+def test_a_hub_name_is_read_from_the_hubs_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    commit = "a" * 40
+    local = made.adapter(tmp_path / "models--someone--poet" / "snapshots" / commit, factors(0))
+    (local.parents[1] / "refs").mkdir()
+    (local.parents[1] / "refs" / "main").write_text(commit)
+    found = zoo.gram(["someone/poet", local])
+    assert found.names == ["poet", commit]
+    assert found.cosines()[0, 1] == pytest.approx(1)
+    with pytest.raises(InputError, match="`someone/else` is no folder"):
+        zoo.gram("someone/else")

@@ -181,6 +181,19 @@ def test_bf16_stays_near_fp32(kind, precision, saved, tmp_path):
     assert 1e-5 < distance(ours, slope) < 0.05
 
 
+def test_bf16_does_not_round_a_small_adapter_away(saved):
+    adapter = Trainer(saved(), zoo.Options(rank=4, precision="bf16")).policy.adapter
+    adapter.reset()
+    layer, x = next(iter(adapter.layers.values())), torch.randn(4096, 32).bfloat16()
+    layer.lora_B.weight.data.normal_(0, 1e-4)
+    wanted = 2 * x.float() @ (layer.lora_B.weight @ layer.lora_A.weight).T
+    with adapter.disabled():
+        base = layer(x).float()
+    assert (((layer(x).float() - base) * wanted).sum() / wanted.square().sum()).item() == pytest.approx(
+        1, abs=0.05
+    )
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_peft_loads_what_was_trained(kind, saved, tmp_path):
     path = made.write(tmp_path / "a.jsonl", made.pairs(8))

@@ -8,7 +8,7 @@ from zoo import made
 
 from nullarm import zoo
 from nullarm.errors import InputError, IntegrityError, RefusedError
-from nullarm.zoo.lora import Adapter
+from nullarm.zoo.reference import Reference
 
 SMALL = {"rank": 2, "batch_size": 2, "lr": 1e-3}
 WEIGHTS = "adapter_model.safetensors"
@@ -59,7 +59,7 @@ def test_nothing_in_a_zoo_is_overwritten(home, saved, tmp_path):
 
 def test_controls_reuse_the_real_arms_work(home, saved, tmp_path, monkeypatch):
     zoo.train(home / "nulls" / "shuffled", saved(), tmp_path / "alone", **SMALL)
-    monkeypatch.delattr(Adapter, "disabled")  # From here on, a reference pass would fail.
+    monkeypatch.delattr(Reference, "add")  # From here on, a reference pass would fail.
 
     def control(arm, **options):
         return zoo.train(home / "nulls" / arm, saved(), tmp_path / arm, like=home / "real", **SMALL | options)

@@ -30,10 +30,17 @@ def _add_product(total_MN: Tensor | None, left_MK: Tensor, right_NK: Tensor) -> 
     return total_MN.addmm_(left_MK, right_NK.T)
 
 
+def _weight(layer: Any, dtype: torch.dtype) -> Tensor:
+    return oriented(layer, layer.weight).to(dtype)
+
+
+def _biased(layer: Any, y_TO: Tensor) -> Tensor:
+    return y_TO if layer.bias is None else y_TO.add_(layer.bias)
+
+
 def frozen(layer: Any, x_TI: Tensor) -> Tensor:
     """The layer without its adapter, in the dtype of x."""
-    bias_O = None if layer.bias is None else layer.bias.to(x_TI.dtype)
-    return product(x_TI, oriented(layer, layer.weight).to(x_TI.dtype), bias_O)
+    return _biased(layer, product(x_TI, _weight(layer, x_TI.dtype)))
 
 
 class Projection:
@@ -45,7 +52,9 @@ class Projection:
 
     def forward(self, x_TI: Tensor) -> Tensor:
         self.low_TR = product(x_TI, self.a_RI).mul_(self.layer.scaling)
-        return _add_product(frozen(self.layer, x_TI), self.low_TR, self.b_OR)
+        # The small term goes first. Added to a product already rounded to bf16, much of it would be lost.
+        y_TO = _add_product(product(self.low_TR, self.b_OR), x_TI, _weight(self.layer, x_TI.dtype))
+        return _biased(self.layer, y_TO)
 
     def backward(
         self, grad_TO: Tensor, x_TI: Tensor, dx_TI: Tensor | None, wants_x: bool
@@ -53,7 +62,7 @@ class Projection:
         """The gradients by x, by A and by B. The first is added to `dx_TI`, if there is one."""
         dlow_TR = product(grad_TO, self.b_OR.T).mul_(self.layer.scaling)
         if wants_x:
-            weight_OI = oriented(self.layer, self.layer.weight).to(grad_TO.dtype)
+            weight_OI = _weight(self.layer, grad_TO.dtype)
             dx_TI = _add_product(_add_product(dx_TI, dlow_TR, self.a_RI.T), grad_TO, weight_OI.T)
         return dx_TI, product(dlow_TR.T, x_TI.T), product(grad_TO.T, self.low_TR.T)
 
