@@ -192,6 +192,12 @@ def test_other_data_that_never_arrives_is_refused_unless_every_arm_varies_it():
     assert said(arms("a", "b", a={"varies": ["data"]}, b=faster), runs) == []
 
 
+def test_a_trainers_argument_stands_in_for_a_schedule_that_a_stopped_run_cannot_show():
+    runs = [run("a", 1, {"trainer.warmup_steps": 0}), run("b", 1, {"trainer.warmup_steps": 5})]
+    assert "`trainer.warmup_steps`" in said(arms("a", "b"), runs)[0]
+    assert said(arms("a", "b", b={"varies": ["schedule"]}), runs) == []
+
+
 def test_timings_and_echoes_do_not_make_a_setting_effective():
     def study(**extra):
         return [

@@ -188,6 +188,7 @@ CONVERSES = [
     *_line("batch_size", "accumulation", _same_update),
     *_line("optimizer.steps order", "accumulation", _same_examples),
     *_line("data", "optimizer.steps", same_epochs),
+    *_line("optimizer.steps", "trainer.warmup_steps"),  # Compared only while the schedule itself is unknown.
     *_line("order", "data", _one_pool),
     *_line("tokens.longest", "data"),
     *_line("data.targets", "tokens.supervised", _masked_alike),

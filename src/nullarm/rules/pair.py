@@ -163,7 +163,7 @@ class Pair:
                 for fact in self.effects(line)
                 if fact not in self.causes
             ]
-            found += [(f, TIED[f]) for f in self.undeclared() if TIED.get(f) in self.because]
+            found += [(f, TIED[f]) for f in self.undeclared() if covered(TIED.get(f, ""), self.because)]
             if not found:
                 return
             for fact, cause in found:
