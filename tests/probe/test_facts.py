@@ -140,11 +140,13 @@ def test_peft_patterns_show_layer_by_layer(see):
     facts = see("""
 import peft
 config = peft.LoraConfig(r=2, lora_alpha=8, target_modules=["0", "2"], rank_pattern={"2": 1})
-model = peft.get_peft_model(model, config)
+inner, model = model, nn.Sequential(peft.get_peft_model(model, config))
+inner(x)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 train()
 """).facts
     assert (facts["lora.rank"], facts["lora.scale"]) == ({"0": 2, "2": 1}, {"0": 4, "2": 8})
+    assert (facts["lora.layers"], facts["model.layers"]) == (2, {"Linear": 6, "Tanh": 1})
 
 
 def test_optimizers_that_take_turns_share_steps_and_later_ones_add_theirs(see):

@@ -168,6 +168,8 @@ def test_what_was_not_observed_is_listed_and_never_passes():
     blind = Witnessed("a", 1, Observation(unobserved={"training": "it is not Python"}), settings={"lr": 1})
     assert judge(arms("a"), [blind]).unobserved == {"training": "it is not Python"}
     assert said(arms("a"), [blind]) == []
+    assert judge(arms("a", "b"), [blind, run("b", 1)]).unobserved == {"training": "in `a`, it is not Python"}
+    assert judge(arms("a", "b", a={"compared": False}), [blind, run("b", 1)]).unobserved == {}
     assert "not observed: it is not Python" in said(arms("a", a={"expect": {"optimizer.lr": 1}}), [blind])[0]
 
 

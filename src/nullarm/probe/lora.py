@@ -48,6 +48,7 @@ class Adapters:
         self.layers: dict[str, dict[str, Any]] = {}
         self.unmatched: dict[str, list[str]] = {}
         self.live: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self.met: weakref.WeakSet[Any] = weakref.WeakSet()
         self.rescaled = False
 
     def adopt(self, model: Any, weights: Weights) -> None:
@@ -56,8 +57,10 @@ class Adapters:
             configs.update(vars(layer).get("peft_config") or {})
             for a, b, numbers in _read(layer):
                 name = tidy(path).removeprefix("base_model.model.") or type(layer).__name__
-                self.layers.setdefault(name, plain(numbers))
-                self.live.setdefault(name, layer)
+                if layer not in self.met:  # One model may be reached through several wrappers.
+                    self.met.add(layer)
+                    self.layers.setdefault(name, plain(numbers))
+                    self.live.setdefault(name, layer)
                 for matrix in (a, b):
                     if weight := weights.live.get(id(matrix)):
                         weight.adapter, weight.output = True, matrix is b

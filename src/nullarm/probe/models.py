@@ -34,6 +34,7 @@ class Models:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.layers: set[tuple[str, str]] = set()  # By name, so that a copy of the model adds none.
+        self.met: weakref.WeakSet[Any] = weakref.WeakSet()
         self.dropout: set[float] = set()
         self.adapters = lora.Adapters()
         self.modes: list[str] = []
@@ -53,6 +54,9 @@ class Models:
             model.pad = model.pad or (pad if isinstance(pad, int) else 0)
             whole_name = f"{type(layer).__module__}.{kind}"
             self.weights.hidden.update(name for name, sign in _OPAQUE.items() if sign.search(whole_name))
+            if layer in self.met:
+                continue
+            self.met.add(layer)
             if dropping:
                 self.dropout.add(float(layer.p))
             elif (

@@ -1,7 +1,8 @@
 """The four rules, as pure functions of what was declared and what was witnessed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from nullarm.errors import some
 from nullarm.rules import healthy, matched
 from nullarm.rules.delivered import delivered
 from nullarm.rules.effective import effective
@@ -38,17 +39,16 @@ def judge(
             ledger.alarm("healthy", name, cause, f"{remedy} {or_accept(name)}", run)
     findings.problems = ledger.problems()
     findings.diverged = list(diverged) if divergence else []
-    findings.unobserved = _unobserved(runs)
+    findings.unobserved = _unobserved(arms, runs)
     return findings
 
 
-def _unobserved(runs: Sequence[Witnessed]) -> dict[str, str]:
-    """A part that only gathers is not blind to training, so long as another part of its run trained."""
-    trained = {(run.arm, run.seed) for run in runs if "training" not in run.observation.unobserved}
-    found = {
-        name: why
-        for run in reversed(runs)
-        for name, why in run.observation.unobserved.items()
-        if name != "training" or (run.arm, run.seed) not in trained
-    }
+def _unobserved(arms: Mapping[str, Declared], runs: Sequence[Witnessed]) -> dict[str, str]:
+    """Work that only prepares or gathers is not blind to training, so long as its arm was seen to train."""
+    found = {name: why for run in reversed(runs) for name, why in run.observation.unobserved.items()}
+    if trained := {run.arm for run in runs if "training" not in run.observation.unobserved}:
+        found.pop("training", None)
+        if blind := [run for run in runs if run.arm not in trained and arms[run.arm].compared]:
+            names = some(dict.fromkeys(f"`{run.arm}`" for run in blind))
+            found["training"] = f"in {names}, {blind[0].observation.unobserved['training']}"
     return dict(sorted(found.items()))
