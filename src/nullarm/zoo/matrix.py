@@ -135,15 +135,10 @@ def _table(path: Path) -> Gram:
 
 def _unpaired(text: str) -> str:
     rows = [cells for _, cells in split_rows(text, max(SEPARATORS[:-1], key=text.count)) if any(cells)]
-    top, side = (
-        {tidy(name) for name in axis}
-        for axis in (rows[0][1:] if rows else [], next(zip(*rows[1:], strict=False), []))
-    )
-    return (
-        f"On one of them only: {some(sorted(odd), 4)}. "
-        if top & side and (odd := (top ^ side) - {""})
-        else ""
-    )
+    top = {tidy(name) for header in rows[:1] for name in header[1:]}
+    side = {tidy(cells[0]) for cells in rows[1:]}
+    odd = sorted((top ^ side) - {""})
+    return f"On one of them only: {some(odd, 4)}. " if odd and top & side else ""
 
 
 def _square(lines: Rows) -> tuple[list[str], Rows] | None:
