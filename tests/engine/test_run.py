@@ -176,6 +176,15 @@ def test_a_named_file_of_any_kind_is_frozen_once_it_is_read(lab):
         lab.run()
 
 
+def test_data_read_from_outside_the_folder_is_frozen_too(lab):
+    lab.write("../elsewhere.txt", "one")
+    lab.add("open('../elsewhere.txt').read()", "train.py")
+    lab.run()
+    lab.write("../elsewhere.txt", "two")
+    with pytest.raises(ChangedError, match=r"\.\./elsewhere\.txt"):
+        lab.run()
+
+
 def test_sha256sum_accepts_the_manifest(lab):
     lab.add("(out / 'sub dir').mkdir(); (out / 'sub dir' / 'a\\\\b\\nc é').write_text('x')", "train.py")
     lab.run()

@@ -186,6 +186,27 @@ OTHERS = {
         twin=plain(treat(epochs=5), {'s.get("schedule") == "cosine"': "True"}),
         early=False,
     ),
+    "another batch size hides fewer rows": unmatched(
+        after(SEED, "if s['batch_size'] > 8: x, y = x[:48], y[:48]"),
+        "`data`",
+        twin=plain(treat(batch_size=16), batch_size=8),
+        early=False,
+    ),
+    "a layer is frozen halfway": unmatched(
+        after(STEP, treated("model[0].requires_grad_(step < 10)")), "`frozen.later`", early=False
+    ),
+    "the optimizer is rebuilt each epoch": unmatched(
+        after("model.train()", treated(OPTIMIZER)), "`optimizer.restarted`", early=False
+    ),
+    "dropout is raised halfway": unmatched(
+        after(STEP, treated("model[2].p = 0.5 * (step > 10)")), "`model.dropout`", early=False
+    ),
+    "one arm takes a softmax twice": unmatched(
+        after(LOSS, treated(LOSS.replace("s),", "s).softmax(-1),"))), "softmax twice"
+    ),
+    "one arm weighs its classes": unmatched(
+        after(LOSS, treated(LOSS.replace("targets", "targets, torch.tensor([1.0, 5, 1])"))), "class weights"
+    ),
     "another batch size hides fewer epochs": unmatched(
         {"range(epochs)": "range(epochs if s['batch_size'] == 8 else 1)"},
         "`optimizer.steps`",

@@ -14,6 +14,7 @@ LOSS = "loss = F.cross_entropy(model(inputs), targets)"
 BACKWARD = "loss.backward()"
 STEP = "optimizer.step()"
 END = 'return {"loss": result}'
+WARM_COSINE = "lr * (step + 1) / 3 if step < 3 else 0.5 * lr * (1 + math.cos(math.pi * (step - 3) / total))"
 
 
 def plain(treated=FASTER, edits=None, **settings):
@@ -175,6 +176,17 @@ AWKWARD = {
         | after(STEP, "model[0].weight.data[:8] = kept")
     ),
     "gradient dropout": plain(edits=after(BACKWARD, "model[0].weight.grad *= torch.rand(width, 8) > 0.5")),
+    "a hand-written warm-up that touches its peak twice": plain(
+        treat(lr=0.01),
+        {STEP: f"optimizer.param_groups[0]['lr'] = {WARM_COSINE}\n{STEP}"},
+        lr=0.003,
+    ),
+    "a teacher that only one arm builds": plain(
+        treat(method="distil"),
+        after(BUILT, "teacher = nn.Linear(8, 3).requires_grad_(False) if s['method'] == 'distil' else None")
+        | after(LOSS, "if teacher: loss = loss + (model(inputs) - teacher(inputs)).square().mean()"),
+        method="plain",
+    ),
     "a mean teacher": plain(
         edits=after(BUILT, "teacher = torch.optim.swa_utils.AveragedModel(model).requires_grad_(False)")
         | {LOSS: "soft = teacher(inputs)\nloss = F.mse_loss(model(inputs), soft + F.one_hot(targets, 3))"}

@@ -1,6 +1,7 @@
 """Which inputs, other files and modules of the user's own a process touched."""
 
 import os
+import re
 import site
 import sys
 from collections.abc import Callable
@@ -10,6 +11,10 @@ from .observation import Watch
 from .values import digest
 
 _CONFIGS = (".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".conf", ".gin")
+_DATA = (".jsonl", ".csv", ".tsv", ".txt", ".parquet", ".npy", ".npz", ".pt", ".safetensors")
+_NOT_THE_USERS = re.compile(
+    r"^/(etc|usr|proc|sys)/|/\.|\.nullarm/|/(lib|share|snapshots|\w+-packages)/|cache|-info/"
+)
 _LARGEST_CONFIG = 64 * 1024
 _PACKAGES = ("site-packages", "dist-packages")
 _NULLARM = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -54,10 +59,12 @@ class Files:
                 return
         if not _under(real, self.root) and _under(given, self.root):
             real = given  # A link that leads out of the study is known by its name there.
-        if not self._ordinary(real) or not (writing or os.path.isfile(real)):
+        inside = _under(real, self.root)
+        if not (self._ordinary(real) if inside else _is_data(real)) or not (writing or os.path.isfile(real)):
             return
         name = os.path.relpath(real, self.root)
-        if self._once("written" if writing else "read", name) and not writing and _is_config(real, name):
+        first = not real.startswith(self.installed) and self._once("written" if writing else "read", name)
+        if first and inside and not writing and _is_config(real, name):
             with open(real, "rb") as file:
                 self.note("config", [name, digest(file.read())])
 
@@ -79,8 +86,6 @@ class Files:
                 self.executed(path)
 
     def _ordinary(self, path: str) -> bool:
-        if not _under(path, self.root) or path.startswith(self.installed):
-            return False
         if any(_under(path, folder) for folder in self.scratch):
             return False
         folder = self.root
@@ -98,6 +103,11 @@ class Files:
         self.seen.add((kind, name))
         self.note(kind, name)
         return True
+
+
+def _is_data(path: str) -> bool:
+    """Outside the study's folder, only what looks like data counts, and not a library's or a cache's."""
+    return path.endswith((*_DATA, *_CONFIGS[:4])) and not _NOT_THE_USERS.search(path)
 
 
 def _is_module(module: object) -> bool:

@@ -4,7 +4,7 @@ import re
 import weakref
 from typing import Any
 
-from .values import any_layer, plain
+from .values import CHANGED, any_layer, plain
 from .weights import Weights, tidy
 
 _PAIRS = [("lora_A", "lora_B"), ("lora_a", "lora_b"), ("lora_down", "lora_up")]
@@ -107,7 +107,7 @@ class Adapters:
         facts["lora.targets"] = sorted({name.rpartition(".")[2] for name in self.layers})
         facts["lora.layers"] = len(self.layers)
         if self.rescaled:
-            facts["lora.scale"] = [facts["lora.scale"], "changed during training"]
+            facts["lora.scale"] = [facts["lora.scale"], CHANGED]
         unknown = {} if facts["lora.scale"] is not None else {"lora.scale": "the layers hold no `scale`"}
         return {
             "facts": {name: value for name, value in facts.items() if value is not None},

@@ -4,6 +4,7 @@ Reading the graph needs no patch to any loss function, and sees hand-written los
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from .batches import IGNORED
@@ -53,12 +54,24 @@ def _factor(node: Any, kind: str) -> float:
     return 1.0
 
 
+def _options(node: Any) -> Iterator[str]:
+    """What makes one cross-entropy unlike another."""
+    if node._raw_saved_weight.unpack_hook is None and node._saved_weight is not None:
+        yield "class weights"
+    below = node.next_functions[0][0]
+    if type(below).__name__ == "LogSoftmaxBackward0":
+        below = below.next_functions[0][0]
+        if type(below).__name__ == "SoftmaxBackward0":
+            yield "softmax twice"
+
+
 class Losses:
     def __init__(self) -> None:
         self.terms: dict[str, float] = {}
         self.steady = True
         self.compiled = False
         self.reduction: str | None = None
+        self.options: set[str] = set()
         self.count = 0
         self.waiting: list[Tensor] = []
         self.first_bad: int | None = None
@@ -85,6 +98,7 @@ class Losses:
             if kind in _WITH_TARGET:
                 self.reduction = self.reduction or _REDUCTIONS[node._saved_reduction]
                 targets += self._target(node, name)
+                self.options.update(_options(node) if name == "cross_entropy" else ())
             elif name in _PENALTIES and type(node.next_functions[0][0]).__name__ == "AccumulateGrad":
                 name = _PENALTIES[name]
             terms.setdefault(name, weight)
@@ -135,6 +149,8 @@ class Losses:
             report["facts"]["loss.weights"] = weights
         else:
             report["unobserved"]["loss.weights"] = "they changed from step to step"
+        if "cross_entropy" in names:
+            report["facts"]["loss.options"] = sorted(self.options)
         if self.reduction in ("mean", "sum"):
             report["facts"]["loss.reduction"] = self.reduction
         return report

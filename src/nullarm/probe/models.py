@@ -7,7 +7,7 @@ from typing import Any
 
 from . import lora
 from .tensors import fingerprint, opaque, sample, torch
-from .values import digest, one_or_all
+from .values import CHANGED, digest, one_or_all
 from .weights import Weights, tidy
 
 _CONTAINERS = {"OptimizedModule", "DistributedDataParallel", "DataParallel", "Identity"}
@@ -36,6 +36,8 @@ class Models:
         self.layers: set[tuple[str, str]] = set()  # By name, so that a copy of the model adds none.
         self.met: weakref.WeakSet[Any] = weakref.WeakSet()
         self.dropout: set[float] = set()
+        self.dropping: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self.dropout_changed = False
         self.adapters = lora.Adapters()
         self.modes: list[str] = []
         self.references: list[str] = []
@@ -59,10 +61,16 @@ class Models:
             self.met.add(layer)
             if dropping:
                 self.dropout.add(float(layer.p))
+                self.dropping[layer] = layer.p
             elif (
                 not layer._modules and kind not in _CONTAINERS and not kind.endswith(("Dict", "List", "Loss"))
             ):
                 self.layers.add((tidy(path), kind))
+
+    def reread(self) -> None:
+        """Notice what the script changes in the middle of training."""
+        self.adapters.reread()
+        self.dropout_changed |= any(layer.p != first for layer, first in self.dropping.items())
 
     def ran(self, model: Model) -> None:
         """A model whose mode matters was trained on a batch."""
@@ -80,8 +88,9 @@ class Models:
         report = self.adapters.report()
         if self.layers:
             report["facts"]["model.layers"] = dict(Counter(sorted(kind for _, kind in self.layers)))
-            report["facts"]["model.dropout"] = one_or_all(sorted(self.dropout - {0.0}) or [0.0])
-            report["trace"]["dropouts"] = sorted(self.dropout)
+            dropout = one_or_all(sorted(self.dropout - {0.0}) or [0.0])
+            report["facts"]["model.dropout"] = [dropout, CHANGED] if self.dropout_changed else dropout
+            report["trace"]["dropouts"] = [] if self.dropout_changed else sorted(self.dropout)
         if self.modes:
             report["facts"]["model.mode"] = (
                 ", then ".join(self.modes) if len(self.modes) < 3 else "alternating"

@@ -28,8 +28,8 @@ class Observation:
     metrics: dict[str, float | str] = field(default_factory=dict)  # A trainer's own results; "nan" is text.
     opened: list[str] = field(default_factory=list)  # Names, among `inputs` and `withheld`, that were read.
     imported: list[str] = field(default_factory=list)  # The user's own modules, relative to `root`.
-    read: list[str] = field(default_factory=list)  # Other files read, relative to `root` and under it.
-    written: list[str] = field(default_factory=list)  # Files written, relative to `root` and under it.
+    read: list[str] = field(default_factory=list)  # Other files of the user's, relative to `root`.
+    written: list[str] = field(default_factory=list)  # The same, for those that it wrote.
     stopped: bool = False  # `stop_after` ended the work.
     crashed: str | None = None  # Why a process that was training did not finish.
     trace: dict[str, Any] = field(default_factory=dict)  # What the rules need to compare facts fairly.

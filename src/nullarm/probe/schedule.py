@@ -14,6 +14,7 @@ def describe(
     """`declared` is the rate that a scheduler works from, and `built` the one the optimizer began with."""
     rates = [rate if math.isfinite(rate) else 0.0 for rate in rates]
     peak = max(rates)
+    rates = [peak if math.isclose(rate, peak) else rate for rate in rates]  # Rounding must not pick the top.
     flat = peak == min(rates)
     open_ended = stopped or not flat  # Only then may the rate asked for be one that no step used.
     rate = declared if declared is not None and open_ended and peak <= declared * (1 + 1e-9) else peak

@@ -46,7 +46,8 @@ def summarise_optimizers(seen: Observation, reports: list[dict[str, Any]]) -> No
         else:
             seen.unobserved["optimizer.steps"] = STOPPED
         return
-    facts["optimizer.steps"] = sum(_steps(report.get("optimizers", ())) for report in reports)
+    facts["optimizer.steps"] = sum(sum(_phases(report.get("optimizers", ()))) for report in reports)
+    facts["optimizer.restarted"] = any(len(_phases(report.get("optimizers", ()))) > 1 for report in reports)
     counts = [course["steps"] for course in courses]
     readings["optimizer.steps"] = sorted({*counts, sum(counts), sum(report["passes"] for report in reports)})
     if adaptive := [course["adaptive"] for course in courses if course["adaptive"]]:
@@ -62,14 +63,14 @@ def summarise_optimizers(seen: Observation, reports: list[dict[str, Any]]) -> No
     seen.trace["level"] = min(group["level"] for group in groups)
 
 
-def _steps(courses: list[dict[str, Any]]) -> int:
-    """Optimizers that take turns share their steps; one that follows another adds its own."""
-    total = longest = until = 0
+def _phases(courses: list[dict[str, Any]]) -> list[int]:
+    """The steps of each. Optimizers that take turns share a phase; one that follows starts its own."""
+    phases, until = list[int](), 0
     for course in courses:
         if course["span"][0] > until:
-            total, longest = total + longest, 0
-        longest, until = max(longest, course["steps"]), max(until, course["span"][1])
-    return total + longest
+            phases.append(0)
+        phases[-1], until = max(phases[-1], course["steps"]), max(until, course["span"][1])
+    return phases
 
 
 def _column(stem: Path, name: str) -> "array[int]":
@@ -95,7 +96,7 @@ def summarise_batches(seen: Observation, parts: list[tuple[Path, dict[str, Any]]
     if not all(part["targeted"] for _, part in parts):
         seen.unobserved["data.targets"] = "they reached neither the model nor a loss function of torch's"
     elif (derived and not first["tokens"]) or len(pairs) > 1.5 * len(rows):
-        seen.unobserved["data.targets"] = "they may be computed by a model, as a teacher's are"
+        seen.unobserved["data.targets"] = "a model may compute them, or one row came with many"
     else:
         facts["data.targets"] = _set_hash(pairs)
     _summarise_sizes(seen, first)
@@ -139,6 +140,8 @@ def _summarise_tokens(seen: Observation, parts: list[dict[str, Any]]) -> None:
     if lengths:
         longest = seen.facts["tokens.longest"] = max(lengths)
         seen.trace["at_longest"] = round(lengths[longest] / sum(lengths.values()), 4)
+        others = [count for length, count in lengths.items() if length < longest]
+        seen.trace["spike"] = len(others) > 2 and lengths[longest] >= max(8, 4 * max(others))
     if tokens["batches"]:
         seen.facts["tokens.supervised"] = round(tokens["supervised"] / max(1, tokens["predicted"]), 4)
         seen.health["empty_batches"] = [tokens["empty batches"], tokens["batches"]]

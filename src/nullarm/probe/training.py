@@ -236,7 +236,7 @@ class Training:
             course.glance = steps * 9 // 8 + 1
             self._try("frozen", self.weights.check_frozen)
             self._try("optimizer", course.read, optimizer)
-            self._try("lora", self.models.adapters.reread)
+            self._try("lora", self.models.reread)
         if self.stop_after is not None and max(course.real, steps - _PATIENCE) >= self.stop_after:
             self.stop()
 
@@ -290,7 +290,7 @@ class Training:
 
     def _data(self, stopped: bool) -> dict[str, Any]:
         if not self.batches.count:
-            return {"unobserved": {"data": "no batch was seen to reach a module outside compiled code"}}
+            return {"unobserved": {"data": "no batch reached an uncompiled `nn.Module` with weights"}}
         summary = self.batches.report(self.stem)
         summary |= self.sampling.report(self.batches, len(self.batches.ends), stopped)
         summary["accumulations"] = sorted(self.accumulations) or [1]

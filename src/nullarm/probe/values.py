@@ -14,6 +14,7 @@ from .secrets import is_secret, scrub
 
 _LONGEST_TEXT = 120  # Anything longer may be a template or training text, and is kept as a hash.
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
+CHANGED = "changed during training"  # Follows the first value of a fact that did.
 
 
 def digest(value: Any) -> str:

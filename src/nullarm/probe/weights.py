@@ -36,7 +36,7 @@ class Weight:
         self.initial = self.final = fingerprint(parameter)
         self.frozen = not parameter.requires_grad
         self.baseline = sample(parameter).clone() if self.frozen else None
-        self.in_model = self.optimised = self.trained = self.drifted = self.neglected = False
+        self.in_model = self.optimised = self.trained = self.drifted = self.neglected = self.halted = False
         self.original = True  # False for a copy of something that was already trained.
         self.adapter = self.output = self.zero = False  # `output` is LoRA's B.
         self.finite = True
@@ -128,6 +128,8 @@ class Weights:
         for weight in list(self.live.values()):
             if weight.trained and weight.parameter is not None and _dtype(weight.parameter) != weight.dtype:
                 self.recast = _dtype(weight.parameter)
+            if weight.trained and weight.parameter is not None and not weight.parameter.requires_grad:
+                weight.halted = True
             if weight.baseline is None or weight.parameter is None:
                 continue
             now, before = sample(weight.parameter), weight.baseline
@@ -163,10 +165,14 @@ class Weights:
             "trainable": self._names(trained),
             "trainable.parameters": sum(weight.size for weight in trained),
             "frozen": self._names(frozen),
+            "frozen.later": self._names(weight for weight in trained if weight.halted),
         }
         if any(".lora_A." in weight.name for weight in used) and frozen:
             # PEFT draws adapters after the base is built, so another rank cannot excuse another base.
             facts["init.frozen"] = digest(sorted(w.initial for w in frozen if not w.adapter))
+        elif any(weight.adapter for weight in used) and self.all[0] in frozen and not self.all[0].adapter:
+            # A hand-written layer may draw its adapter among the base's weights, but not before the first.
+            facts["init.frozen"] = self.all[0].initial
         return {
             "facts": facts,
             "unobserved": unobserved,

@@ -164,7 +164,8 @@ def _length(value: Any, run: Witnessed, setting: str) -> bool:
         return bool(longest < limit)
     share = seen.trace.get("at_longest", 0)
     piled = share >= 0.3 and (share < 1 or limit is None)
-    return not (piled and any(size >= 16 and size % 8 == 0 for size in (longest, longest + 1)))
+    round_ = any(size >= 16 and size % 8 == 0 for size in (longest, longest + 1))
+    return not (piled and (round_ or seen.trace.get("spike")))
 
 
 def _masked(value: Any, run: Witnessed, setting: str) -> bool:

@@ -37,7 +37,20 @@ def one_pool(a: Observation, b: Observation) -> bool:
     if a.stopped or b.stopped or not (exhausted(a) or exhausted(b)):
         return True
     shared = overlap(a, b)
-    return shared is None or shared >= 0.6
+    return (shared is None or shared >= 0.6) and not _resized(a, b)
+
+
+def _resized(a: Observation, b: Observation) -> bool:
+    """Each run met all its rows, and one had fewer by more than chance or a dropped batch explains."""
+    x, y = consumed(a), consumed(b)
+    if not (exhausted(a) and exhausted(b)):
+        return False
+    batch = max(consumed(run)["largest"] * run.facts.get("processes", 1) for run in (a, b))
+    fewer = abs(x["rows"] - y["rows"]) >= max(batch, 0.16 * max(x["rows"], y["rows"]))
+    # A pool that is met once may have been cut to the steps times the batch size.
+    repeated = all(each["examples"] >= 1.5 * each["rows"] for each in (x, y))
+    both_differ = all(a.facts.get(fact) != b.facts.get(fact) for fact in ("batch_size", "optimizer.steps"))
+    return fewer and (repeated or both_differ)
 
 
 def full_batch(observation: Observation) -> bool:

@@ -80,12 +80,18 @@ def _one_pool(a: Observation, b: Observation, fact: str) -> bool:
 def _generator_moved(a: Observation, b: Observation, fact: str) -> bool:
     """Torch's global generator stood elsewhere when training began, or moved on differently after it."""
     x, y = consumed(a), consumed(b)
-    return not x or not y or x["generator"][0] != y["generator"][0] or drifted(a, b, fact)
+    return not x or not y or x["generator"][0] != y["generator"][0] or _drifted(a, b)
 
 
-def drifted(a: Observation, b: Observation, fact: str) -> bool:
+def _drifted(a: Observation, b: Observation) -> bool:
     x, y = consumed(a), consumed(b)
     return bool(x and y and x["first"] == y["first"] and x["generator"][1] != y["generator"][1])
+
+
+def drew_more(a: Observation, b: Observation) -> bool:
+    """One run used up random numbers that the other did not: as it trained, or to build a teacher."""
+    taught = ("reference" in a.facts) != ("reference" in b.facts)
+    return _generator_moved(a, b, "order") if taught else _drifted(a, b)
 
 
 def _cast_inputs(a: Observation, b: Observation, fact: str) -> bool:
@@ -157,10 +163,11 @@ TABLE = [
     *_line(_SIZES, f"{_TENSORS} lora.targets", _other_tensors),
     *_line("trainable", "frozen trainable.parameters init.frozen"),
     *_line("trainable", f"{_SIZES} init data", _computed_inputs),
+    *_line("trainable optimizer.type optimizer.steps schedule", "frozen.later optimizer.restarted"),
     *_line("optimizer.lr", "trainable", _no_rate),
     *_line("optimizer.type", OPTIONS, _class_defaults),
     *_line("optimizer.type", "optimizer.momentum optimizer.nesterov optimizer.eps"),
-    *_line("loss.type", "loss.weights loss.reduction data.targets reference"),
+    *_line("loss.type", "loss.weights loss.reduction loss.options data.targets reference"),
     *_line("accumulation processes", "batch_size", _same_update),
     *_line(_BATCHING, "optimizer.steps", _same_examples),
     *_line(f"{_BATCHING} optimizer.steps", "order"),

@@ -33,9 +33,12 @@ def between_arms(
     _attribute_details(pairs, everyone)
     missing: dict[str, dict[str, Observation]] = defaultdict(dict)
     for pair in pairs:
-        for fact, effects in pair.blame().items():
-            missing[pair.b.arm].setdefault(fact, pair.y)
-            _alarm(pair, fact, effects, ledger)
+        blamed = pair.blame()
+        # Once anything is declared, nothing is excused by elimination, so the line must hold those too.
+        undeclared = dict.fromkeys([*blamed, *pair.eliminated] if blamed else (), pair.y)
+        for fact, effects in blamed.items():
+            missing[pair.b.arm] = undeclared | missing[pair.b.arm]
+            _alarm(pair, fact, effects, lines(undeclared), ledger)
     findings.lines = {arm: lines(facts, arms[arm]) for arm, facts in missing.items()}
     findings.differences = _table(pairs, compared)
 
@@ -94,10 +97,11 @@ def _attribute_details(pairs: Sequence[Pair], everyone: bool) -> None:
             name = next((name for name in pair.unnamed if (name, fact) in effects), None)
             if name or not everyone:  # An arm that has not run yet may show what the setting does.
                 pair.declare(fact, f"taken as the effect of `{name or pair.unnamed[0]}`")
+                pair.eliminated.append(fact)
         pair.follow()
 
 
-def _alarm(pair: Pair, fact: str, effects: list[str], ledger: Ledger) -> None:
+def _alarm(pair: Pair, fact: str, effects: list[str], declaring: list[str], ledger: Ledger) -> None:
     a, b = pair.a, pair.b
     cause = (
         f"`{fact}` is {value_of(fact, pair.x)} in `{a.arm}` and {value_of(fact, pair.y)} in `{b.arm}`, "
@@ -107,7 +111,7 @@ def _alarm(pair: Pair, fact: str, effects: list[str], ledger: Ledger) -> None:
         cause += "With it differ " + some(_both(pair, effect) for effect in effects) + "."
     remedy = (
         f"{hint(fact)}Make the arms agree, or, if this is part of the treatment, add "
-        f"`{lines({fact: pair.y})[0]}` to `{b.arm}`."
+        f"`{'` and `'.join(declaring)}` to `{b.arm}`."
     )
     ledger.alarm("matched", fact, cause.strip(), remedy, a, b)
 

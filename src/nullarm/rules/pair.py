@@ -8,12 +8,13 @@ from nullarm.probe.merge import could_hold
 from nullarm.probe.observation import Observation
 from nullarm.rules.evidence import Declared, Witnessed
 from nullarm.rules.expectations import equal
-from nullarm.rules.follows import CONVERSES, OPTIONS, TABLE, Follows, drifted
+from nullarm.rules.follows import CONVERSES, OPTIONS, TABLE, Follows, drew_more
 from nullarm.rules.names import DRAWN, TIED, canonical, changed_by, covered, covers, spelled
 
 # If nothing else tells two arms apart, a difference in one of these is what their settings are for.
 _DETAILS = (
-    "optimizer", "model.dropout", "model.layers", "model.mode", "loss.reduction", "reference", "config"
+    "optimizer", "model.dropout", "model.layers", "model.mode", "loss.reduction", "reference", "config",
+    "frozen.later",
 )  # fmt: skip
 _ESSENTIAL = {f"optimizer.{name}" for name in ("type", "lr", "weight_decay", "betas", "steps", "changed")}
 # A setting under any name declares one of these, or a detail, by having its very values.
@@ -82,6 +83,7 @@ class Pair:
         self.because: dict[str, str] = {"lora.alpha": "only `lora.scale` has an effect"}
         self.causes: set[str] = set()  # Declared, and not seen to be equal.
         self.unnamed: list[str] = []  # Parts of the treatment whose names point to no fact that differs.
+        self.eliminated: list[str] = []  # The facts that those are taken to stand for.
 
     def declare(self, fact: str, reason: str) -> bool:
         """True if the fact does differ, or may."""
@@ -187,7 +189,7 @@ class Pair:
         return [
             fact
             for fact in self.undeclared()
-            if is_detail(fact, self.x) or (fact == "order" and drifted(self.x, self.y, fact))
+            if is_detail(fact, self.x) or (fact == "order" and drew_more(self.x, self.y))
         ]
 
     def blame(self) -> dict[str, list[str]]:

@@ -75,6 +75,7 @@ class Recorder:
 
     def _copies(self, result: Result) -> dict[str, str]:
         new = result.receipt.found.keys() - self.history.found.keys() - self.frozen.files.keys()
+        new = {address for address in new if address.endswith(".py") or not address.startswith("..")}
         copies = {
             address: copy_of(path_of(address, self.root), self.progress.snapshot.secrets) for address in new
         }
