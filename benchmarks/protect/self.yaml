@@ -1,4 +1,4 @@
-# `--keep self` with every default, against the control at its default rate and at half of it.
+# `--keep self` with every default, against the control at its default rate.
 # held-out-prompts.txt is model-written, and asks for kinds that the shipped prompts lack: cooking, travel, verse,
 # role play, gardening, jokes, pets and repairs. The KL is taken on the starting model's own answers to them.
 name: protect-self
@@ -25,6 +25,5 @@ steps:
 arms:
   none: {set: {method: none}}
   shield: {set: {keep: "{own}/own.jsonl"}}
-  none_slower: {set: {method: none, lr: 5.5e-5}, role: context}
 endpoints:
   quarter: {test: threshold, that: shield.kl <= 0.25 * none.kl and shield.gain >= 0.98 * none.gain}

@@ -9,7 +9,7 @@ from lm import tiny
 
 from nullarm.errors import InputError
 from nullarm.lm import IGNORED, Compute, Example, backward_nll, head, load, save
-from nullarm.lm.packing import split
+from nullarm.lm.packing import balance, split
 
 EXACT = Compute(precision="fp32")
 
@@ -121,4 +121,6 @@ def test_splitting_keeps_every_row_in_order_and_within_the_limit(lengths, limit)
     examples = [Example([number] * length, []) for number, length in enumerate(lengths)]
     groups = list(split(examples, limit))
     assert [row for group in groups for row in group] == examples
+    even = balance(examples, limit)
+    assert sorted((row for group in even for row in group), key=lambda row: row.tokens) == examples
     assert all(len(group) == 1 or sum(len(row.tokens) for row in group) <= limit for group in groups)

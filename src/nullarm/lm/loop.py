@@ -17,7 +17,7 @@ from nullarm.errors import WorkError
 from nullarm.lm.checkpoint import Checkpoint
 from nullarm.lm.config import Config
 from nullarm.lm.model import LanguageModel
-from nullarm.lm.packing import Example
+from nullarm.lm.packing import Example, balance
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -73,10 +73,11 @@ def backward_nll(lm: LanguageModel, examples: Sequence[Example]) -> Tensor:
     """Add the gradient of the mean loss over all supervised tokens, however the rows fall into passes."""
     count = sum(example.supervised for example in examples)
     total = torch.zeros((), device=lm.device)
-    for batch in lm.batches(examples):
-        loss = -lm(**batch).sum() / count
-        loss.backward()
-        total += loss.detach()
+    for group in balance(examples, lm.pass_tokens):
+        for batch in lm.batches(group):
+            loss = -lm(**batch).sum() / count
+            loss.backward()
+            total += loss.detach()
     return total
 
 

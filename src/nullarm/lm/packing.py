@@ -52,6 +52,20 @@ def split(examples: Sequence[Example], tokens: int) -> Iterator[list[Example]]:
         yield group
 
 
+def balance(examples: Sequence[Example], tokens: int) -> list[list[Example]]:
+    """As few groups as could hold `tokens` tokens each, about equal in size. The largest sets the memory."""
+    count = -(-sum(len(example.tokens) for example in examples) // tokens)
+    if count == 1:
+        return [list(examples)]
+    groups: list[list[Example]] = [[] for _ in range(count)]
+    sizes = [0] * count
+    for example in sorted(examples, key=lambda example: -len(example.tokens)):
+        smallest = sizes.index(min(sizes))
+        groups[smallest].append(example)
+        sizes[smallest] += len(example.tokens)
+    return groups
+
+
 @lru_cache(maxsize=64)
 def _causal_mask(queries: int, keys: int, group: int) -> Tensor:
     mask_QK = torch.full((queries, keys), -torch.inf, dtype=torch.bfloat16).triu(keys - queries + 1)
