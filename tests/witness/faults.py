@@ -192,6 +192,15 @@ OTHERS = {
         twin=plain(treat(batch_size=16), batch_size=8),
         early=False,
     ),
+    "another rate hides another floor": unmatched(
+        {"(optimizer, total)": "(optimizer, total, eta_min=0 if lr > 0.02 else 2e-3)"},
+        "`schedule`",
+        twin=plain(schedule="cosine"),
+        early=False,
+    ),
+    "both rates are overwritten with one": unmatched(
+        after(STEP, f"if step == 10: {GROUP}['lr'] = 1e-3"), "`schedule`", early=False
+    ),
     "a layer is frozen halfway": unmatched(
         after(STEP, treated("model[0].requires_grad_(step < 10)")), "`frozen.later`", early=False
     ),

@@ -181,6 +181,9 @@ AWKWARD = {
         {STEP: f"optimizer.param_groups[0]['lr'] = {WARM_COSINE}\n{STEP}"},
         lr=0.003,
     ),
+    "two rates that fall to one floor": plain(
+        edits={"(optimizer, total)": "(optimizer, total, eta_min=1e-3)"}, schedule="cosine"
+    ),
     "a teacher that only one arm builds": plain(
         treat(method="distil"),
         after(BUILT, "teacher = nn.Linear(8, 3).requires_grad_(False) if s['method'] == 'distil' else None")

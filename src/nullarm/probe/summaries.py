@@ -141,7 +141,7 @@ def _summarise_tokens(seen: Observation, parts: list[dict[str, Any]]) -> None:
         longest = seen.facts["tokens.longest"] = max(lengths)
         seen.trace["at_longest"] = round(lengths[longest] / sum(lengths.values()), 4)
         others = [count for length, count in lengths.items() if length < longest]
-        seen.trace["spike"] = len(others) > 2 and lengths[longest] >= max(8, 4 * max(others))
+        seen.trace["spike"] = len(others) > 1 and lengths[longest] >= max(8, 4 * max(others))
     if tokens["batches"]:
         seen.facts["tokens.supervised"] = round(tokens["supervised"] / max(1, tokens["predicted"]), 4)
         seen.health["empty_batches"] = [tokens["empty batches"], tokens["batches"]]

@@ -125,6 +125,26 @@ def same_shape(a: Observation, b: Observation, fact: str) -> bool:
     return shapes[0] == "constant" and long.trace.get("level", 0) >= steps
 
 
+def _one_floor(a: Observation, b: Observation, fact: str) -> bool:
+    """One smooth schedule, falling from each run's own peak to one least rate, as a fixed `eta_min` gives."""
+    shapes = {(str(run.facts[fact]), run.facts.get("schedule.warmup")) for run in (a, b)}
+    (shape, warmup), *others = shapes
+    peaks: list[Any] = [run.facts.get("optimizer.lr") for run in (a, b)]
+    if others or shape not in ("cosine", "linear") or not all(isinstance(peak, float) for peak in peaks):
+        return False
+    x, y = (run.trace["curves"][0] for run in (a, b))
+    ratio = (1 - x[-1]) / (1 - y[-1]) if max(x[-1], y[-1]) < 1 else math.nan
+    floor = (1 - ratio) / (1 / peaks[0] - ratio / peaks[1] or math.nan)
+    reached = all(
+        -1e-3 <= end - floor / peak <= 0.05 for end, peak in zip((x[-1], y[-1]), peaks, strict=True)
+    )
+    if len(x) != len(y) or not (floor > 0 and reached):
+        return False
+    # Points of a warm-up from zero are equal instead, and one point may straddle its end.
+    apart = sum(min(abs(p - q), abs(1 - p - ratio * (1 - q))) > 1e-4 for p, q in zip(x, y, strict=True))
+    return apart <= bool(warmup)
+
+
 def same_warmup(a: Observation, b: Observation, fact: str) -> bool:
     """As many steps, or as large a share of them."""
     (few, short), (many, long) = (
@@ -165,6 +185,7 @@ TABLE = [
     *_line("trainable", f"{_SIZES} init data", _computed_inputs),
     *_line("trainable optimizer.type optimizer.steps schedule", "frozen.later optimizer.restarted"),
     *_line("optimizer.lr", "trainable", _no_rate),
+    *_line("optimizer.lr", "schedule", _one_floor),
     *_line("optimizer.type", OPTIONS, _class_defaults),
     *_line("optimizer.type", "optimizer.momentum optimizer.nesterov optimizer.eps"),
     *_line("loss.type", "loss.weights loss.reduction loss.options data.targets reference"),

@@ -19,7 +19,7 @@ _HINTS = {
     "data.targets": "The same inputs came with other targets: check the labels, the loss mask and any cache.",
     "tokens.supervised": "Check the loss mask and the truncation.",
     "lora.scale": "The scale is alpha / rank, or alpha / √rank when rank-stabilised.",
-    "schedule": "The schedule is each step's rate divided by the peak, so a fixed floor bends it too.",
+    "schedule": "The schedule is each step's rate divided by the peak.",
     "optimizer.steps": "Check whether a run ended early, or resumed from a checkpoint. If runs stop early by "
     "design, add `varies: [optimizer.steps]` at the top of the study.",
     "model.mode": "Call `model.train()` after each evaluation.",
