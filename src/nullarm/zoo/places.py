@@ -29,6 +29,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
     check_free(folder)
     inside = folder.is_dir()  # An empty folder stays: it may be a mount, or someone's working directory.
     draft = (folder if inside else folder.parent) / f".nullarm-{uuid.uuid4().hex}"
+    make_folder(draft.parent)
     make_folder(draft)
     try:
         yield draft
