@@ -1,42 +1,42 @@
 """Forgetting against learning, one panel for each finished study.
 
-python benchmarks/protect_plot.py OUT.svg STUDY.yaml...
+python benchmarks/protect_plot.py OUT.svg STUDY.nullarm/verdict.json...
 """
 
+import json
 import statistics
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 from matplotlib import rcParams
 from matplotlib.figure import Figure
-
-import nullarm
 
 COLOURS = {"none": "#555555", "shield": "#0072b2", "replay": "#d55e00", "ewc": "#009e73", "lora": "#cc79a7"}
 
 
 def panel(axes, study):
-    """Each run is a small dot and each arm's mean a large one. A line joins a method's arms."""
-    verdict = nullarm.report_study(study)
+    """Each run is a small dot and each arm's mean a large one."""
+    verdict = json.loads(Path(study).read_text("utf-8"))
     means = defaultdict(list)
-    for name, arm in verdict.arms.items():
+    for name, arm in verdict["arms"].items():
         method = next(method for method in COLOURS if name.startswith(method))
-        gains, losses = (list(arm.metrics.get(metric, {}).values()) for metric in ("gain", "forgetting"))
+        gains, losses = (list(arm["metrics"].get(metric, {}).values()) for metric in ("gain", "forgetting"))
         if gains:
             axes.plot(gains, losses, ".", color=COLOURS[method], alpha=0.4, markersize=4)
             means[method].append((statistics.mean(losses), statistics.mean(gains)))
     for method, points in means.items():
         losses, gains = zip(*sorted(points), strict=True)
-        axes.plot(gains, losses, "o-", color=COLOURS[method], label=method, linewidth=1, markersize=5)
-    axes.set(title=verdict.name, xlabel="Loss on B fell by", ylabel="Loss on A rose by")
+        axes.plot(gains, losses, "o", color=COLOURS[method], label=method, markersize=5)
+    axes.set(title=verdict["name"], xlabel="Loss on B fell by", ylabel="Loss on A rose by")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 if __name__ == "__main__":
     out, *studies = sys.argv[1:]
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "protect", "font.size": 9})
-    figure = Figure(figsize=(3.6 * len(studies), 3.2), layout="constrained")
+    figure = Figure(figsize=(4.4 * len(studies), 3.2), layout="constrained")
     for axes, study in zip(figure.subplots(1, len(studies), squeeze=False)[0], studies, strict=True):
         panel(axes, study)
     figure.savefig(out, metadata={"Date": None})

@@ -24,8 +24,8 @@ steps:
     set: {start: "{base}", data: "{math}?rows=160:760", steps: 150, lr: 1e-4, held_out: ["{keep_test}", "{data_test}"]}
 arms:
   none: {set: {method: none}, grid: {lr: [4e-5, 8e-5, 1.6e-4]}}
-  shield: {set: {method: shield}, grid: {lr: [4e-5, 8e-5, 1.6e-4]}}
-  replay: {set: {method: replay}, grid: {lr: [4e-5, 8e-5, 1.6e-4]}}
+  shield: {set: {method: shield, softness: 5, boost: 2}, grid: {lr: [4e-5, 8e-5, 1.6e-4]}}
+  replay: {set: {method: replay}, expect: {batch_size: 5}, varies: [data], grid: {lr: [4e-5, 8e-5, 1.6e-4]}}
   ewc: {set: {method: ewc}, grid: {lr: [8e-5], ewc_weight: [1, 10, 100, 1000]}}
   ewc_fast: {set: {method: ewc, lr: 1.6e-4}, grid: {ewc_weight: [1000, 10000]}}
-  lora: {set: {method: lora}, grid: {lr: [4e-4, 8e-4, 1.6e-3]}}
+  lora: {set: {method: lora}, expect: {lora.rank: 16}, grid: {lr: [4e-4, 8e-4, 1.6e-3]}}

@@ -1,4 +1,4 @@
-# Picks each method's setting for smollm.yaml, on rows that no reported study reads.
+# The pilot for a second model and task pair, on rows that no reported study reads.
 name: protect-pilot-smollm
 question: At which rate does each method learn math best, and how much fiction does it then forget?
 function: nullarm.protect.steps:train
@@ -24,5 +24,5 @@ steps:
     set: {start: "{base}", data: "{fiction}?rows=160:760", lr: 1.5e-4, held_out: ["{keep_test}", "{data_test}"]}
 arms:
   none: {set: {method: none}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
-  shield: {set: {method: shield}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
-  replay: {set: {method: replay}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
+  shield: {set: {method: shield, softness: 5, boost: 2}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
+  replay: {set: {method: replay}, expect: {batch_size: 5}, varies: [data], grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}

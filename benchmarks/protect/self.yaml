@@ -25,5 +25,6 @@ steps:
 arms:
   none: {set: {method: none}}
   shield: {set: {keep: "{own}/own.jsonl"}}
+  shield_faster: {set: {keep: "{own}/own.jsonl", lr: 2e-4}, role: context}  # Added after the others had run.
 endpoints:
   quarter: {test: threshold, that: shield.kl <= 0.25 * none.kl and shield.gain >= 0.98 * none.gain}
