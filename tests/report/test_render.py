@@ -155,3 +155,8 @@ def test_quantities():
     assert [duration(each) for each in (3.14, 59.99, 3599.9)] == ["3.1 s", "1 min 0 s", "1 h 0 min"]
     assert [deviation(each) for each in ([1.0, 3.0, 5.0], [0.1] * 3, [1.0])] == [pytest.approx(2), 0, None]
     assert date("yesterday") == "yesterday"
+
+
+def test_a_tiny_value_beside_large_ones_is_not_shown_as_zero():
+    shown = aligned([0.5, 0.7, 5e-5 / 2])
+    assert (shown(0.5), float(shown(5e-5 / 2))) == ("0.5000", 2.5e-5)

@@ -44,7 +44,7 @@ def working(command: str) -> Iterator[None]:
     """As `logged`, for a command that runs a language model."""
     if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
         raise InputError(
-            f"`{command}` needs {missing[0]}. Install the `train` extra: pip install 'nullarm[train]'"
+            f"`{command}` needs {missing[0]}. Install the `train` extra: in a clone, pip install '.[train]'"
         )
     from transformers.utils.logging import disable_progress_bar
 

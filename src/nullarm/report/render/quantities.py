@@ -33,7 +33,8 @@ def aligned(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
     spread = max(finite) - min(finite) or typical
     wanted = digits - min(math.floor(math.log10(typical)) + 1, math.floor(math.log10(spread)) + 2)
     decimals = min(max(wanted, 0), 10)
-    return lambda value: f"{value + 0.0:.{decimals}f}"
+    least = 10.0**-decimals / 2  # A smaller value, such as a p beside larger ones, would read as zero.
+    return lambda value: number(value, 2) if 1e-12 < abs(value) < least else f"{value + 0.0:.{decimals}f}"
 
 
 def p_value(p: float | None, alpha: float | None = None) -> str:
