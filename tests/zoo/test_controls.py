@@ -106,4 +106,4 @@ for line in ["nulls corpus --out n", "gram a b --out g", "decompose g", "train c
     assert [line[-1] for line in done.stdout.splitlines() if line.startswith("exit")] == list("0002"), (
         done.stderr
     )
-    assert "nullarm[train]" in done.stderr
+    assert ".[train]" in done.stderr

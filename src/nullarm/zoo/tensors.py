@@ -64,7 +64,7 @@ class _Pickled:
 
             return dict(torch.load(self.path, "cpu", weights_only=True, mmap=True))
         except ImportError:
-            raise InputError(f"Reading {self.path} needs torch: pip install 'nullarm[train]'") from None
+            raise InputError(f"Reading {self.path} needs torch: pip install '.[train]' in a clone") from None
         except (pickle.UnpicklingError, RuntimeError, OSError, TypeError, ValueError):
             raise InputError(f"{self.path} is no file of plain tensors. Save the adapter again.") from None
 
