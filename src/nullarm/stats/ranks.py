@@ -59,7 +59,8 @@ class Agreement:
         most the sum of the two rankings' own errors, and that sum is what is resampled.
         """
         reach = float(np.quantile(self.movement, 1 - 2 * alpha, method="higher"))
-        return max(self.estimate - reach, -1.0), min(self.estimate + reach, 1.0)
+        low, high = (round(self.estimate + way * reach, 12) + 0.0 for way in (-1, 1))  # Zero, not 1e-16.
+        return max(low, -1.0), min(high, 1.0)
 
 
 def rank_agreement(first: Sequence[Sample], second: Sequence[Sample], rng: np.random.Generator) -> Agreement:
