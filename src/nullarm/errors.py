@@ -50,6 +50,12 @@ class IntegrityError(RefusedError):
     kind = "integrity"
 
 
+def check_format(what: object, found: object, known: int) -> None:
+    """Refuse a stored file that a later release wrote."""
+    if not isinstance(found, int) or found > known:
+        raise InputError(f"{what} has format {found}, and this nullarm reads up to {known}. Upgrade it.")
+
+
 def nearest(name: object, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the closest valid one, or else the choices."""
     choices = {choice.casefold(): choice for choice in valid}

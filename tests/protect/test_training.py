@@ -182,6 +182,27 @@ def test_evaluation_matches_the_models_own_losses(saved, knows_sums):
         protect.evaluate(saved(), HELD_OUT)
 
 
+def test_files_without_a_format_open_and_a_newer_format_is_refused_by_name(saved, tmp_path):
+    scores = protect.score(saved(), "crowding", out=tmp_path / "scores.npz")
+    arrays = dict(np.load(tmp_path / "scores.npz"))
+    assert arrays.pop("format") == 1
+    np.savez(tmp_path / "bare.npz", **arrays)
+    np.savez(tmp_path / "newer.npz", **arrays, format=2)
+    assert protect.Scores.load(tmp_path / "bare.npz").digest() == scores.digest()
+    with pytest.raises(InputError, match=r"newer\.npz has format 2"):
+        protect.Scores.load(tmp_path / "newer.npz")
+
+    protect.train(saved(), DATA[:8], tmp_path / "m", method="none")
+    path = tmp_path / "m" / "protect.json"
+    record = json.loads(path.read_text())
+    assert record.pop("format") == 1
+    path.write_text(json.dumps(record))
+    assert protect.evaluate(tmp_path / "m", HELD_OUT)["data"].kl > 0
+    path.write_text(json.dumps({**record, "format": 2}))
+    with pytest.raises(InputError, match=r"protect\.json has format 2"):
+        protect.evaluate(tmp_path / "m", HELD_OUT)
+
+
 def test_the_default_rate_follows_the_size_of_the_weights():
     small, large = (default_rate(tiny.model(initializer_range=size)) for size in (0.02, 0.2))
     assert large == pytest.approx(10 * small, rel=0.05)

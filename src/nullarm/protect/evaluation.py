@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from nullarm.errors import InputError
+from nullarm.errors import InputError, check_format
 from nullarm.lm import Compute, Encoding, Example, LanguageModel, Source, encode, load, read
 from nullarm.protect.keep import is_self
-from nullarm.protect.training import RECORD
+from nullarm.protect.training import FORMAT, RECORD
 
 
 class Evaluation(Encoding):
@@ -53,8 +53,10 @@ def compare(before: LanguageModel, after: LanguageModel, examples: Sequence[Exam
 
 def _trained_from(model: str | Path) -> str:
     try:
-        return str(json.loads((Path(model) / RECORD).read_text("utf-8"))["recipe"]["model"])
-    except (OSError, ValueError, KeyError, TypeError):
+        record = json.loads((Path(model) / RECORD).read_text("utf-8"))
+        check_format(Path(model) / RECORD, record.get("format", 1), FORMAT)
+        return str(record["recipe"]["model"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"`{model}` has no readable {RECORD} to say what it was trained from. Give that as `--base`."
         ) from None

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from scipy.stats import spearmanr
 from torch import Tensor, nn
 
-from nullarm.errors import InputError
+from nullarm.errors import InputError, check_format
 from nullarm.protect.guard import Guard
 from nullarm.protect.layout import Block
 
 Mask = dict[str, NDArray[np.bool_]]  # For each MLP, which neurons are protected.
 BUDGET = 0.2
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,13 @@ class Scores:
         arrays: dict[str, Any] = {f"scores/{name}": values_N for name, values_N in self.values.items()}
         arrays |= {f"mask/{name}": mask_N for name, mask_N in self.mask().items()}
         with path.open("xb") as file:
-            np.savez(file, about=json.dumps(self.about), **arrays)
+            np.savez(file, format=FORMAT, about=json.dumps(self.about), **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "Scores":
         try:
             with np.load(path) as file:
+                check_format(path, int(file.get("format", 1)), FORMAT)
                 names = [key.removeprefix("scores/") for key in file if key.startswith("scores/")]
                 scores = cls({name: file[f"scores/{name}"] for name in names}, json.loads(str(file["about"])))
         except FileNotFoundError:

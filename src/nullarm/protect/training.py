@@ -37,6 +37,7 @@ from nullarm.protect.shield import Shield
 log = logging.getLogger(__name__)
 RECORD = "protect.json"
 CHECKPOINT = "checkpoint.state"
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,7 @@ def train(
         lm, examples, keep_set, chosen, Checkpoint(out / CHECKPOINT, recipe, chosen.checkpoint_every)
     )
     save(lm, out)
-    (out / RECORD).write_text(json.dumps({"recipe": recipe, **asdict(trained)}, indent=1) + "\n", "utf-8")
+    record = {"format": FORMAT, "recipe": recipe, **asdict(trained)}
+    (out / RECORD).write_text(json.dumps(record, indent=1) + "\n", "utf-8")
     (out / CHECKPOINT).unlink(missing_ok=True)
     return trained
