@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nullarm.api.amend import amend_study as amend_study
     from nullarm.api.check import check_study as check_study
     from nullarm.api.init import init_study as init_study
+    from nullarm.api.init import study_schema as study_schema
     from nullarm.api.nulls import derange as derange
     from nullarm.api.nulls import shuffle_labels as shuffle_labels
     from nullarm.api.prune import prune_study as prune_study
@@ -29,6 +30,7 @@ _HOMES = {
     "amend_study": "api.amend",
     "check_study": "api.check",
     "init_study": "api.init",
+    "study_schema": "api.init",
     "derange": "api.nulls",
     "shuffle_labels": "api.nulls",
     "prune_study": "api.prune",

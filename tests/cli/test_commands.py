@@ -69,7 +69,8 @@ def test_exit_codes(lab):
 
 def test_init_writes_a_valid_study_and_overwrites_nothing(lab):
     assert lab.cli("init", "new").returncode == 0
-    assert sorted(path.name for path in (lab.folder / "new").iterdir()) == ["study.yaml", "train.py"]
+    written = sorted(path.name for path in (lab.folder / "new").iterdir())
+    assert written == ["study.schema.json", "study.yaml", "train.py"]
     again = lab.cli("init", ".")
     assert (again.returncode, "already has study.yaml" in again.stderr) == (2, True)
 

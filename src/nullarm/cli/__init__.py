@@ -7,17 +7,17 @@ from itertools import takewhile
 
 import typer
 
-from nullarm.cli import nulls, protect, study, watch, zoo
+from nullarm.cli import about, nulls, protect, study, watch, zoo
 from nullarm.errors import NullarmError
 
 app = typer.Typer(
-    help="Fine-tuning experiments that check themselves.",
+    callback=about.options,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (*study.COMMANDS, watch.watch, watch.diff):
+for command in (*study.COMMANDS, watch.watch, watch.diff, about.schema):
     app.command()(command)
 app.add_typer(nulls.app, name="nulls")
 app.add_typer(protect.app, name="protect")

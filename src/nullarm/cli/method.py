@@ -1,4 +1,4 @@
-"""What the methods' commands share."""
+"""Options that many commands share, and what a method's command does its work within."""
 
 import logging
 import sys
@@ -18,7 +18,7 @@ def option(text: str) -> Any:
 
 Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 Precision = Annotated[str | None, option("bf16, mixed or fp32. Default: the fastest that agrees with fp32.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 
 def given(context: typer.Context) -> dict[str, Any]:

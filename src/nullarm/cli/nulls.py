@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nullarm.cli.method import Json
+
 if TYPE_CHECKING:
     from nullarm.api.nulls import Manifest
 
@@ -13,7 +15,6 @@ app = typer.Typer(help="Write null copies of JSON Lines data, for null arms.", n
 Source = Annotated[Path, typer.Argument(help="A JSON Lines file, or a folder of them.")]
 Out = Annotated[Path, typer.Option(help="The file or folder to write. It must not exist.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same copy.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the manifest as one JSON object.")]
 
 
 @app.command()

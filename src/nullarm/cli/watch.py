@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nullarm.cli.method import Json
+
 if TYPE_CHECKING:
     from nullarm.rules import Problem
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 _STDERR = 2
 
 
 def watch(
     command: Annotated[list[str], typer.Argument(help="The command, after `--`.")],
     out: Annotated[Path, typer.Option(help="The folder in which to store the facts.")],
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
-    """Run a training script as it is, and record what really happened in it."""
+    """Run a training script, and record what really happened."""
     from nullarm.api.watch import watch_run
     from nullarm.rules.wording import value_of
 
@@ -39,7 +40,7 @@ def watch(
 def diff(
     a: Annotated[Path, typer.Argument(help="A folder that `nullarm watch` wrote.")],
     b: Annotated[Path, typer.Argument(help="Another.")],
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
     """Show what really differed between two watched runs."""
     from nullarm.api.watch import diff_runs

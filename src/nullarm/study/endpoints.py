@@ -9,7 +9,8 @@ from nullarm.errors import some
 from nullarm.study.strict import Condition, Strict
 
 Alpha = Annotated[float, Field(gt=0, lt=0.5)]
-Better = Literal["lower", "higher"]
+Better = Annotated[Literal["lower", "higher"], Field(description="Which way the metric is better.")]
+Metric = Annotated[str, Field(description="A number that each run logs, such as `loss` or `eval.accuracy`.")]
 
 
 def _once_each(key: str, arms: list[str]) -> None:
@@ -23,9 +24,13 @@ def _not_itself(arms: list[str], against: str) -> None:
 
 
 class BaseEndpoint(Strict):
-    role: Literal["confirmatory", "descriptive"] = "confirmatory"
-    alpha: Alpha | None = None
-    interval: Literal["t", "bootstrap"] = "t"
+    role: Literal["confirmatory", "descriptive"] = Field(
+        "confirmatory", description="A `descriptive` endpoint is reported, and kept out of the verdict."
+    )
+    alpha: Alpha | None = Field(None, description="Its own alpha, in place of a share of the study's.")
+    interval: Literal["t", "bootstrap"] = Field(
+        "t", description="The bootstrap is too narrow with few seeds."
+    )
 
     def reads(self) -> list[tuple[str, str]]:
         """Each arm and metric whose per-seed values the test takes."""
@@ -39,12 +44,12 @@ class BaseEndpoint(Strict):
 class Paired(BaseEndpoint):
     """`arm` against `against`: seed by seed or, with `paired: false`, each over its own seeds."""
 
-    test: Literal["sign", "t", "permutation"]
-    metric: str
-    arm: str
-    against: str
+    test: Literal["sign", "t", "permutation"] = Field(description="Is one arm better than another?")
+    metric: Metric
+    arm: str = Field(description="The arm that is claimed to be better.")
+    against: str = Field(description="Its control. The estimate is `arm` minus `against`.")
     better: Better
-    paired: bool = True
+    paired: bool = Field(True, description="Compare seed by seed. If false, the arms' seeds may differ.")
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
@@ -63,16 +68,16 @@ class Paired(BaseEndpoint):
 class Threshold(BaseEndpoint):
     """A criterion that may honestly fail."""
 
-    test: Literal["threshold"]
-    that: Condition
+    test: Literal["threshold"] = Field(description="Does a condition hold?")
+    that: Condition = Field(description="The condition, such as `ours.accuracy >= 0.9`.")
 
 
 class Trend(BaseEndpoint):
     """Each arm in `order` is predicted to be better than the one before it."""
 
-    test: Literal["trend"]
-    metric: str
-    order: list[str] = Field(min_length=3)
+    test: Literal["trend"] = Field(description="Do the arms get better along an order?")
+    metric: Metric
+    order: list[str] = Field(min_length=3, description="The arms, from the predicted worst to the best.")
     better: Better
 
     @model_validator(mode="after")
@@ -87,12 +92,14 @@ class Trend(BaseEndpoint):
 class Equivalence(BaseEndpoint):
     """Each of `arms` in turn is within `margin` of `against`, until one is not."""
 
-    test: Literal["equivalence"]
-    metric: str
-    arms: list[str] = Field(min_length=1)
-    against: str
-    margin: float = Field(gt=0)
-    better: Better | None = None
+    test: Literal["equivalence"] = Field(description="Is an arm within a margin of another?")
+    metric: Metric
+    arms: list[str] = Field(min_length=1, description="Tested in this order, until one is not equivalent.")
+    against: str = Field(description="The arm that they are compared with.")
+    margin: float = Field(
+        gt=0, description="The largest difference that does not matter, in the metric's units."
+    )
+    better: Better | None = Field(None, description="Only for the wording of the report.")
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
@@ -107,16 +114,18 @@ class Equivalence(BaseEndpoint):
 class RankAgreement(BaseEndpoint):
     """Whether `arms` rank as their counterparts in `against` do, or as they do on `against_metric`."""
 
-    test: Literal["rank-agreement"]
-    role: Literal["descriptive"] = "descriptive"
-    interval: Literal["bootstrap"] = "bootstrap"
-    metric: str
-    arms: list[str] = Field(min_length=3)
-    against: list[str] | None = None
-    against_metric: str | None = None
+    test: Literal["rank-agreement"] = Field(description="How far do two rankings of arms agree?")
+    role: Literal["descriptive"] = Field("descriptive", description="It only estimates, and cannot pass.")
+    interval: Literal["bootstrap"] = Field("bootstrap", description="Kendall's tau-b has no other.")
+    metric: Metric
+    arms: list[str] = Field(min_length=3, description="The arms of the first ranking.")
+    against: list[str] | None = Field(None, description="Their counterparts, by position. Default: `arms`.")
+    against_metric: str | None = Field(None, description="The second ranking's metric. Default: `metric`.")
     better: Better = "lower"
-    against_better: Better | None = None  # For an `against_metric` that points the other way.
-    predicted: list[str] | None = None  # `arms`, best first.
+    against_better: Better | None = Field(
+        None, description="For an `against_metric` that points the other way."
+    )
+    predicted: list[str] | None = Field(None, description="`arms` in the order that you predict, best first.")
 
     @model_validator(mode="after")
     def _sound(self) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from nullarm.errors import nearest
@@ -15,7 +15,8 @@ def _expressed(value: Any) -> Any:
     return value
 
 
-Condition = Annotated[str, BeforeValidator(_expressed)]
+_Conditions = Annotated[list[str], Field(min_length=1)]
+Condition = Annotated[str, BeforeValidator(_expressed, json_schema_input_type=str | _Conditions)]
 
 
 class Strict(BaseModel):
