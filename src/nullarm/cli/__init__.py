@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import typer
 
-from nullarm.cli import about, nulls, protect, study, watch, zoo
+from nullarm.cli import about, executor, nulls, protect, study, watch, zoo
 from nullarm.errors import NullarmError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (*study.COMMANDS, watch.watch, watch.diff, about.schema):
 app.add_typer(nulls.app, name="nulls")
 app.add_typer(protect.app, name="protect")
 app.add_typer(zoo.app, name="zoo")
+app.add_typer(executor.app, name="executor")
 
 
 def main() -> None:
