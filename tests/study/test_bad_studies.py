@@ -2,6 +2,7 @@
 
 import pytest
 
+import nullarm
 from nullarm.errors import InputError
 
 BOMB = "settings:\n  a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
@@ -20,6 +21,9 @@ EDITS = [
     ("[1, 2]", "[1, 1]", ["study.yaml:4", "1 is listed twice"]),
     ("[1, 2]", "6", ["study.yaml:4", "a list"]),
     ("[1, 2]", "[1, 2.5]", ["study.yaml:4", "integer"]),
+    ("[1, 2]", '["1", 2]', ["study.yaml:4", "a whole number, with no quotes"]),
+    ("name: shifted", "name:", ["study.yaml:1", "has no value"]),
+    ("name: shifted", "name: shif\u200bted", ["study.yaml:1", "holds U+200B"]),
     ("[1, 2]", "[1, 2", ["study.yaml:", "not valid YAML"]),
     ("{shift} {out}", "{shfit} {out}", ["study.yaml:2", "Did you mean `shift`"]),
     ("{out}", "{out} > log", ["study.yaml:2", "needs a shell"]),
@@ -97,3 +101,9 @@ def test_a_file_that_is_no_study(lab, data, expected):
 def test_a_missing_study(lab):
     lab.study.unlink()
     refused(lab, ["no study", "nullarm init"])
+
+
+def test_a_name_may_hold_joiners(lab):
+    name = "نیم\u200cفاصله 👩\u200d🔬"
+    lab.edit("study.yaml", "name: shifted", f"name: {name}")
+    assert nullarm.register_study(lab.study).name == name

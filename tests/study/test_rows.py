@@ -40,6 +40,7 @@ SAVED = {
     "case": CLEAN.upper(),
     "padding": CLEAN.replace(",", " ,\u00a0 "),
     "quotes": "\n".join(", ".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
+    "full stop": CLEAN.replace("plain,1", "plain.,1"),
     "float seeds": CLEAN.replace(",1,", ",1.0,"),
     "minus sign": CLEAN.replace("-", "−"),
     "thousands": SEMICOLONS.replace("1234", "1.234"),

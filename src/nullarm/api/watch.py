@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from nullarm import probe
-from nullarm.errors import InputError, WorkError
+from nullarm.errors import InputError, WorkError, check_format
 from nullarm.probe.secrets import REDACTED, is_secret, scrub
 from nullarm.rules import Difference, Problem
 from nullarm.rules.outside import ailments, side_by_side
@@ -105,10 +105,7 @@ def _load(place: Path) -> Watched:
         raise InputError(f"`{place}` holds no watched run. {remedy}") from error
     except ValidationError as error:
         raise InputError(f"`{path}` is not a record of a watched run. {remedy}") from error
-    if watched.format != FORMAT:
-        raise InputError(
-            f"`{path}` has format {watched.format}, and this nullarm reads {FORMAT}. Upgrade it."
-        )
+    check_format(path, watched.format, FORMAT)
     return watched
 
 

@@ -46,6 +46,18 @@ def _explain(error: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
         case "union_tag_invalid":
             tests = [tag.strip("'") for tag in context["expected_tags"].split(", ")]
             return (*place, "test"), f"unknown test `{context['tag']}`. {nearest(context['tag'], tests)}"
+        case "string_type" if value is None:
+            return place, "this has no value. Give it one."
+        case "int_type" | "float_type" | "bool_type" if isinstance(value, str):
+            wanted = {
+                "int_type": "a whole number",
+                "float_type": "a number",
+                "bool_type": "`true` or `false`",
+            }
+            return (
+                place,
+                f"expected {wanted[error['type']]}, with no quotes, and not the text {_show(value)}.",
+            )
         case "string_type" if not isinstance(value, list):
             return place, f"expected text, not {_show(value)}. Put it in quotes."
         case "model_type" | "model_attributes_type" | "dict_type":

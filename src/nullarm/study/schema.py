@@ -13,10 +13,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from nullarm.study.endpoints import Alpha, Better, Endpoint
 from nullarm.study.strict import Condition, Strict
 
+_JOINERS = "\u200c\u200d"  # Invisible, but part of Persian and Indic spelling, and of emoji.
+
 
 def _label(name: str) -> str:
-    if not (name.strip() and name.isprintable() and len(name) <= 120):
+    if not (name.strip() and len(name) <= 120):
         raise ValueError("a name is 1 to 120 printable characters")
+    for character in name:
+        if not character.isprintable() and character not in _JOINERS:
+            raise ValueError(f"a name is printable, and this one holds U+{ord(character):04X}. Retype it")
     return name
 
 
@@ -104,12 +109,34 @@ Inputs = dict[
 ]
 
 
+_OURS_IN_SLURM = (
+    "array", "clusters", "error", "export", "job-name", "nodes", "ntasks", "ntasks-per-node", "output",
+    "signal", "wait", "wrap",
+)  # fmt: skip
+
+
+def _sbatch_options(options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
+    """Each becomes one `#SBATCH` line, and so can hold no line break."""
+    named = {name.replace("_", "-"): value for name, value in options.items()}
+    for name, value in named.items():
+        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+            raise ValueError(f"{name!r} is not the long name of an `sbatch` option, such as `partition`")
+        if name in _OURS_IN_SLURM:
+            raise ValueError(f"`{name}` is nullarm's to set, as each run is one task on one node; remove it")
+        if not str(value).isprintable():
+            raise ValueError(f"the value of `{name}` must be one line of text")
+    return named
+
+
 class Resources(Strict):
     """What each piece of work may use. No part of any key."""
 
     gpus: int = Field(1, ge=0, description="GPUs for each run, where there are any.")
     threads: int | None = Field(None, ge=1, description="CPU threads for each run.")
     minutes: float | None = Field(None, gt=0, description="A run fails if it takes longer.")
+    slurm: Annotated[dict[str, str | int | bool], AfterValidator(_sbatch_options)] = Field(
+        {}, description="Options of `sbatch` by their long names, such as `partition`, `account` and `time`."
+    )
 
 
 class Work(Strict):

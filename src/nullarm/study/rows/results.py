@@ -113,7 +113,7 @@ class _Reader:
             return name
         if name not in self.known:
             # A spreadsheet rewrites an arm named 1e-3 as 0,001.
-            found = [arm for arm in self.arms if fold(arm) == fold(name)] or [
+            found = [arm for arm in self.arms if fold(arm).rstrip(".") == fold(name).rstrip(".")] or [
                 arm for arm in self.arms if readings(arm).get(".") in readings(name).values()
             ]
             self.known[name] = found[0] if len(found) == 1 else name
