@@ -130,3 +130,10 @@ def test_the_commands(tmp_path):
         app, ["derange", source, "--out", f"{tmp_path}/b", "--field", "chosen", "--json"]
     )
     assert json.loads(result.stdout)["coverage"] == 1
+
+
+def test_keys_and_values_are_the_same_however_they_are_escaped(tmp_path):
+    source = tmp_path / "rows.jsonl"
+    source.write_text('{"a\\"": "}", "caf\\u00e9": "\\u00e9\\/"}\n{ "café" : "é/" }\n', encoding="utf-8")
+    with pytest.raises(InputError, match="the same value in every row"):
+        derange(source, tmp_path / "out.jsonl", field="café")

@@ -14,7 +14,7 @@ from pydantic import BaseModel, computed_field
 from nullarm.errors import InputError
 from nullarm.stats.derangement import donors
 from nullarm.stats.resample import stream
-from nullarm.study.rows.dataset import Dataset
+from nullarm.study.rows.dataset import Dataset, content
 
 Method = Literal["swap", "shuffle", "derange", "derange-files"]
 
@@ -95,8 +95,7 @@ def derange(
 
     contents, rows = {}, {}
     for path in job.files:
-        data = Dataset(path)
-        contents[path], rows[path] = data.content(), len(data.rows)
+        contents[path], rows[path] = content(path)
     if len(set(contents.values())) < 2:
         raise InputError(f"{source} needs two or more different .jsonl files, so that they can change names.")
     drawn = donors(list(contents.values()), stream(str(seed)))
@@ -121,15 +120,15 @@ def _swap(fields: tuple[str, str], data: Dataset, rng: np.random.Generator) -> t
         raise InputError(f"`{fields[0]}` and `{fields[1]}` overlap. Name two separate fields to swap.")
     if len(pairs) < 2:
         raise InputError(f"{data.path} has one row, and half of one cannot be swapped. Use two or more.")
-    differs = [data.identity(a) != data.identity(b) for a, b in pairs]
-    if not any(differs):
+    if all(data.identity(a) == data.identity(b) for a, b in pairs):
         raise InputError(
             f"{data.path}: `{fields[0]}` equals `{fields[1]}` in every row, so swapping them would change "
             "nothing. Name other fields."
         )
     rows = sorted(int(row) for row in rng.permutation(len(pairs))[: len(pairs) // 2])
     moves = [move for row in rows for move in (pairs[row], pairs[row][::-1])]
-    return data.moved(moves), Moves(rows=len(pairs), changed=sum(differs[row] for row in rows), swapped=rows)
+    changed = sum(data.identity(pairs[row][0]) != data.identity(pairs[row][1]) for row in rows)
+    return data.moved(moves), Moves(rows=len(pairs), changed=changed, swapped=rows)
 
 
 def _permute(field: str, data: Dataset, rng: np.random.Generator, *, deranged: bool) -> tuple[bytes, Moves]:

@@ -2,24 +2,45 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nullarm.errors import InputError, nearest
 from nullarm.study.rows.files import read_text
 from nullarm.study.rows.names import fold
-from nullarm.study.rows.records import Span, members, scan, value_at
+from nullarm.study.rows.records import Record, Span, members, scan, value_at
 
 MAX_MEGABYTES = 1_000
+_as_json = json.JSONEncoder(sort_keys=True).encode
+
+
+def _canonical(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) else _as_json(value)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+
+
+def content(path: Path) -> tuple[bytes, int]:
+    """A hash that is the same for files that hold equal rows, and the number of rows."""
+    rows = [_as_json(record.fields) for record in _records(read_text(path, MAX_MEGABYTES), path)]
+    return _digest("".join(rows)), len(rows)
+
+
+def _records(text: str, path: Path) -> Iterator[Record]:
+    record = None
+    for record in scan(text, path):
+        yield record
+    if record is None:
+        raise InputError(f"{path} holds no rows. Write one JSON object on each line.")
 
 
 class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = read_text(path, MAX_MEGABYTES)
-        self.rows = [(record.line, record.start) for record in scan(self.text, path)]
-        if not self.rows:
-            raise InputError(f"{path} holds no rows. Write one JSON object on each line.")
+        self.rows = [(record.line, record.start) for record in _records(self.text, path)]
 
     def spans(self, field: str) -> list[Span]:
         """Where each row's value of `field` is written."""
@@ -37,14 +58,11 @@ class Dataset:
 
     def identity(self, span: Span) -> bytes:
         """The same for equal values, however they are spaced, ordered or escaped."""
-        value = value_at(self.text, span)
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
-
-    def content(self) -> bytes:
-        """The same for files that hold equal rows."""
-        return hashlib.sha256(b"".join(self.identity((start, start)) for _, start in self.rows)).digest()
+        written = self.text[slice(*span)]
+        if written[0] != '"' or "\\" in written:  # Otherwise it is a string that has only this spelling.
+            value = value_at(self.text, span)
+            written = _canonical(int(value) if isinstance(value, float) and value.is_integer() else value)
+        return _digest(written)
 
     def moved(self, moves: Iterable[tuple[Span, Span]]) -> bytes:
         """The file with the text of each move's second span in the place of its first."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 # Trackers put these before a run's settings and figures.
 _SECTION = re.compile(r"^(?:config|params|hparams|tags|summary|metrics)[./]")
@@ -17,6 +18,7 @@ def tidy(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)  # Every record has the same few keys.
 def fold(name: str) -> str:
     """The same for spellings that differ in case, spacing or the kind of dash."""
     name = re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", tidy(name)))

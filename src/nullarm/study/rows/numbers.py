@@ -9,6 +9,7 @@ from functools import lru_cache
 
 _OTHER = {".": ",", ",": "."}
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)")
+_POINTED = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")  # The usual cell, which has one reading.
 _FORMS = {
     mark: re.compile(
         rf"(?P<sign>[+-]?) ?(?=[{mark}]?\d)"
@@ -37,6 +38,8 @@ def readings(text: str) -> dict[str, Decimal]:
     """The value under each decimal mark that gives one. Empty for text that is not a number."""
     if len(text) > 400:
         return {}
+    if _POINTED.fullmatch(text):
+        return {".": Decimal(text)}
     text = _plain(text)
     if _NOT_FINITE.fullmatch(text):
         return {".": Decimal(text)}

@@ -4,24 +4,22 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nullarm.errors import InputError
 
 _COMMENT = r"(?:#|//|```)[^\r\n]*"
 # What may lie between records: space, joined files' marks, comments and an array's punctuation.
 _BETWEEN = re.compile(rf"(?:[\s\ufeff\x1a,\[\]]+|{_COMMENT})*")
-_TOKEN = re.compile(r"[^\s,:]")
+_MEMBER = re.compile(r'[\s,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')  # Up to its value.
 _DECODER = json.JSONDecoder(strict=False)
 _LINE_END = re.compile(r"\r\n?|\n")
 
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     line: int
     start: int
     fields: dict[str, Any]
@@ -31,13 +29,15 @@ def scan(text: str, path: Path) -> Iterator[Record]:
     """The objects in JSON Lines or in a JSON array, however they are indented."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_doubles, strict=False)
     line, counted, position, depth = 1, 0, 0, 0
+    returns = "\r" in text
     while True:
         between = _BETWEEN.match(text, position)
         assert between is not None  # The pattern matches the empty string.
         start = between.end()
-        brackets = re.sub(_COMMENT, "", between.group())
-        depth += brackets.count("[") - brackets.count("]")
-        line += len(_LINE_END.findall(text, counted, start))
+        if not between[0].isspace():
+            brackets = re.sub(_COMMENT, "", between[0])
+            depth += brackets.count("[") - brackets.count("]")
+        line += len(_LINE_END.findall(text, counted, start)) if returns else text.count("\n", counted, start)
         counted = start
         if start == len(text):
             if depth:
@@ -62,28 +62,20 @@ def scan(text: str, path: Path) -> Iterator[Record]:
 
 def members(text: str, start: int) -> Iterator[tuple[str, Span]]:
     """Each key of the valid object at `start`, and where its value is. Nested keys join with dots."""
-    position = _next_token(text, start + 1)
-    nested = []
-    while text[position] != "}":
-        key, position = _DECODER.raw_decode(text, position)
-        begin = _next_token(text, position)
+    end, nested = start + 1, []
+    while member := _MEMBER.match(text, end):
+        key = _DECODER.decode(member[1]) if "\\" in member[1] else member[1][1:-1]
+        begin = member.end()
         _, end = _DECODER.raw_decode(text, begin)
         yield key, (begin, end)
         if text[begin] == "{":
             nested.append((key, begin))
-        position = _next_token(text, end)
     for key, begin in nested:
         yield from ((f"{key}.{inner}", span) for inner, span in members(text, begin))
 
 
 def value_at(text: str, span: Span) -> Any:
     return _DECODER.raw_decode(text, span[0])[0]
-
-
-def _next_token(text: str, position: int) -> int:
-    token = _TOKEN.search(text, position)
-    assert token is not None  # A valid object ends with a brace.
-    return token.start()
 
 
 def flatten(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
