@@ -1,6 +1,5 @@
 """The tenth gate: whether a trained folder's receipts bind it to what it was really made from."""
 
-from pathlib import Path
 from typing import get_type_hints
 
 from nullarm.executor.compiling import training_board
@@ -10,9 +9,8 @@ from nullarm.executor.reader import fingerprint
 from nullarm.executor.stored import Data
 
 
-def bindings(folder: Path, arm: ExecutorOptions, device: str = "auto") -> dict[str, bool]:
+def bindings(model: Model, arm: ExecutorOptions) -> dict[str, bool]:
     """Each thing that the receipts name, made or hashed afresh and compared. `arm` is what was registered."""
-    model = Model.load(folder, device)
     front, executor, compiler = model.front, model.receipt, model.front.receipt
     board = Data().add(training_board(compiler.options))
     takes = [

@@ -26,7 +26,8 @@ def make_board(
     """
     if not 1 <= depth <= MAX_DEPTH:
         raise InputError(f"`depth` cannot be {depth}. Give 1 to {MAX_DEPTH:,} moves a row.")
-    if not 1 <= rows <= (most := MAX_MOVES // max(depth, 4)):
+    most = MAX_MOVES // max(depth, 4)
+    if not 1 <= rows <= most:
         raise InputError(f"`rows` cannot be {rows}. At depth {depth}, give 1 to {most:,}.")
     if split not in SPLITS:
         raise InputError(f"There is no split `{split}`. {nearest(split, SPLITS)}")

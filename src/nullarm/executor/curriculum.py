@@ -2,16 +2,19 @@
 
 import random
 from collections.abc import Iterable
+from itertools import groupby
 
 from nullarm.executor.board import DOUBLES, draw_moves, draw_scene, make_row
 from nullarm.executor.reader import Reader, Tokens
-from nullarm.executor.rows import MAX_DEPTH, Row
+from nullarm.executor.rows import MAX_DEPTH, Row, Span
 from nullarm.executor.splits import draw_names, draw_wording, split_of
 from nullarm.executor.wording import WORDS
 
 DEPTHS = (1, 2, 3, 4)
 _ORDINARY = 0.3  # The share of rows whose names are words of the base's vocabulary.
-_ROUGH, _SLIP = 0.5, 0.04  # In half the rows, other words are each dropped, replaced or added to this often.
+_JOINERS = "--- '"  # Between the parts of a double name.
+_SMALL_WORDS = ("the", "a", "and", "then", "now", "is", "to", "name", "place", "line", ".", ",", ":")
+_SLIP = 0.04  # In half the rows, a word that is no mention is dropped this often, and a stray one is added.
 
 
 class Curriculum:
@@ -34,10 +37,13 @@ class Curriculum:
         return rows, [self._tokens(chance, row) for row in rows]
 
     def _row(self, chance: random.Random, depth: int) -> Row:
-        names = draw_names(chance, "train", 2 * DOUBLES)
-        if chance.random() < _ORDINARY and len(self.names) >= 3:
-            a, b, c = chance.sample(self.names, 3)
-            names = a, b, c
+        drawn = list(draw_names(chance, "train", 2 * DOUBLES))
+        if chance.random() < _ORDINARY and len(self.names) >= 4:
+            *drawn, surname = chance.sample(self.names, 4)
+            drawn = [f"{name}-{surname}" if chance.random() < 0.15 else name for name in drawn]
+        joiner = chance.choice(_JOINERS)
+        a, b, c = (name.replace("-", joiner) for name in drawn)
+        names = a, b, c
         # A short program may be numbered as the end of a long one, so that no numeral comes as a surprise.
         scene = draw_scene(
             chance, names, chance.choice((0, 0, chance.randrange(64), chance.randrange(MAX_DEPTH)))
@@ -46,23 +52,41 @@ class Curriculum:
         return make_row(scene, moves, draw_wording(chance, "train"), chance.randrange(depth + 2))
 
     def _tokens(self, chance: random.Random, row: Row) -> Tokens:
+        """Half the rows are clean. The rest have unknown words, and some lose their query or run on."""
         clean = self.reader.tokenize(row.text)
-        if chance.random() > _ROUGH or not self.fillers:
+        if chance.random() < 0.5 or not self.fillers:
             return clean
-        kept = {place for spans in row.spans.values() for span in spans for place in range(*span)}
-        rough, last, drop = Tokens([], []), None, False
-        for token, span in zip(clean.ids, clean.spans, strict=True):
-            if span != last:
-                last, slip = span, int(chance.random() / _SLIP)
-                drop = slip < 2 and span[0] not in kept
-                within = span[0] in kept and span[0] - 1 in kept
-                if (slip == 1 and drop) or (slip == 2 and not within):
-                    filler = self.reader.tokenize(chance.choice(self.fillers)).ids
-                    rough.ids.extend(filler)
-                    rough.spans.extend([(-1, -1)] * len(filler))
-            if not drop:
-                rough.ids.append(token)
-                rough.spans.append(span)
+        rough = Tokens([], [])
+        mentioned = {place for spans in row.spans.values() for span in spans for place in range(*span)}
+        last = max(end for role, spans in row.spans.items() if role != "query" for _, end in spans)
+        cut = chance.randrange(last, row.spans["query"][0][0]) if chance.random() < 0.1 else len(row.text)
+        unknown = chance.choice((_SLIP, 5 * _SLIP))
+
+        def add(ids: list[int], span: Span | None = None) -> None:
+            rough.ids.extend(ids)
+            rough.spans.extend(
+                [span or (-3 - len(rough.ids), 0)] * len(ids)
+            )  # A word of its own, in no span.
+
+        def stray() -> list[int]:
+            return self.reader.tokenize(chance.choice(chance.choice((self.fillers, _SMALL_WORDS)))).ids
+
+        for span, tokens in groupby(zip(clean.ids, clean.spans, strict=True), key=lambda token: token[1]):
+            ids = [token for token, _ in tokens]
+            if span[0] >= cut:
+                break
+            if span[0] in mentioned:
+                add(ids, span)
+                continue
+            is_word = row.text[span[0]].isalnum()
+            if is_word and chance.random() < unknown:
+                add(stray())
+            elif chance.random() > _SLIP or span[0] - 1 in mentioned:  # A comma after a name stays.
+                add(ids, span)
+            if chance.random() < _SLIP:
+                add(stray())
+        for _ in range(chance.choice((0, 0, 0, 2, 6))):
+            add(stray())
         return rough
 
 

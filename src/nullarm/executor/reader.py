@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
     ids_BT: Tensor
     mask_BT: Tensor
-    starts_BT: Tensor  # The character at which each token's word starts, or -1.
+    starts_BT: Tensor  # The character at which each token's word starts. Negative on padding.
     states_BTD: Tensor  # In 16 bits, so that a whole board's can be kept.
     table_VD: Tensor
 

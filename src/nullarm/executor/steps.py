@@ -57,7 +57,9 @@ def fit(run: Run) -> None:
 
 def bind(run: Run) -> None:
     """Check a run's receipts against the things themselves, and against its arm's settings."""
-    found = bindings(run.inputs["run"], _arm(run))
+    model = Model.load(run.inputs["run"])
+    found = bindings(model, _arm(run))
+    run.log(parameters=model.parameters["total"])
     run.log({name: int(holds) for name, holds in found.items()}, all=int(all(found.values())))
 
 

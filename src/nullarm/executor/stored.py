@@ -36,14 +36,14 @@ class Base(BaseModel):
         if not Path(name).is_dir():
             if not looks_like_a_name(str(name), Path()):
                 raise InputError(f"There is no model `{name}`. Give its folder, or `owner/name` on the hub.")
-            return cls(name=str(name), revision=download(f"hf://model/{name}@main", None).name)
+            return cls(name=str(name), revision=download(f"hf://models/{name}@main", None).name)
         folder = Path(name).resolve()
         if cached := re.search(r"/models--([^/]+)--([^/]+)/snapshots/(\w+)$", folder.as_posix()):
             return cls(name=f"{cached[1]}/{cached[2]}", revision=cached[3])
         return cls(name=str(folder))
 
     def reader(self, options: CompilerOptions, device: str) -> Reader:
-        folder = download(f"hf://model/{self.name}@main", self.revision) if self.revision else self.name
+        folder = download(f"hf://models/{self.name}@main", self.revision) if self.revision else self.name
         return Reader(load(folder, Compute(device=device, precision="fp32")), options.block, options.window)
 
 
@@ -56,7 +56,7 @@ class Data(BaseModel):
 
     def add(self, rows: Iterable[Row]) -> Self:
         for row in rows:
-            parts = [Wording(*row.wording).combination, *"-".join(row.names).split("-")]
+            parts = [Wording(*row.wording).combination, *re.findall(r"\w+", " ".join(row.names))]
             self.rows += 1
             self.sha256 = sha256(f"{self.sha256} {row.text} {row.answer}".encode()).hexdigest()
             self.confirmation += "confirmation" in map(split_of, parts)
