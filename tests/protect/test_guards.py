@@ -13,7 +13,7 @@ from lm import tiny
 
 from nullarm import protect
 from nullarm.errors import InputError
-from nullarm.lm import Encoding, LanguageModel, encode
+from nullarm.lm import Encoding, Example, LanguageModel, encode
 from nullarm.protect.activations import input_moments
 from nullarm.protect.layout import blocks, matrix, trained_layers
 from nullarm.protect.shield import Damping, Shielding
@@ -151,6 +151,25 @@ def test_moments_gathered_a_layer_at_a_time_are_the_same():
         lm.model(torch.tensor([row.tokens]))
     x = torch.cat(seen)
     torch.testing.assert_close(together[-1][1].tril(), (x.T @ x / len(x)).tril())
+
+
+@pytest.mark.parametrize("kind", tiny.LAYOUTS)
+def test_a_chats_first_token_is_protected_only_where_attention_reads_it(kind):
+    lm = LanguageModel(tiny.model(kind), TOKENIZER)
+    chats = [[{"role": "user", "content": text}, {"role": "assistant", "content": "yes"}] for text in KEEP]
+    examples, layers = encode(lm, chats, Encoding()), trained_layers(lm.model, "linear")
+    texts = [Example(row.tokens, row.tokens) for row in examples]
+    pairs = zip(*(input_moments(lm, each, layers, 1e9) for each in (examples, texts)), strict=True)
+    lost = {layer: whole - less for (group, less), (_, whole) in pairs for layer in group}
+    last = blocks(lm.model)[-1]
+    assert {layer for layer, difference in lost.items() if difference.any()} <= set(last.layers)
+
+    seen = []
+    last.down.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, 0].detach()))
+    lm.model(torch.tensor([examples[0].tokens]))
+    share = len(examples) / sum(len(row.tokens) for row in examples)
+    expected = share * torch.outer(seen[0], seen[0]).tril()
+    assert (lost[last.down].tril() - expected).norm() < 1e-3 * expected.norm()
 
 
 def rows(texts):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from nullarm.errors import InputError
-from nullarm.lm import Example, LanguageModel
+from nullarm.lm import IGNORED, Example, LanguageModel
 from nullarm.lm.arithmetic import product
-from nullarm.protect.layout import matrix
+from nullarm.protect.layout import last_mlp, matrix
 
 Observer = Callable[
     [Tensor, Tensor], None
@@ -62,9 +62,9 @@ def _sharing_inputs(lm: LanguageModel, example: Example, layers: Mapping[str, An
     return groups
 
 
-def _add_moment(total_II: Tensor, x_TI: Tensor, _: Tensor) -> None:
+def _add_moment(total_II: Tensor, skips_first: bool, x_TI: Tensor, positions_T: Tensor) -> None:
     """Only the lower triangle, in a few strips: the matrix is symmetric and `eigh` reads no more."""
-    x_IT = x_TI.T.contiguous().float()
+    x_IT = (x_TI[positions_T.to(x_TI.device) > 0] if skips_first else x_TI).T.contiguous().float()
     strip = max(256, len(x_IT) // 8)
     for start in range(0, len(x_IT), strip):
         rows, stop = slice(start, start + strip), start + strip
@@ -77,7 +77,12 @@ def input_moments(
     """Layers that share an input, with the lower triangle of that input's second moment.
 
     The moments are gathered for as many layers at a time as fit in `most_bytes`.
+
+    A row's first token has outsized activations, much alike whatever the token, so protecting it keeps the
+    model from learning what follows any first token. Attention reads it, so it must be protected, except in
+    the last MLP when nothing kept is predicted from it, as in a chat.
     """
+    free = last_mlp(lm.model) if all(example.labels[1] == IGNORED for example in examples) else set()
     tokens = sum(len(example.tokens) for example in examples)
     groups = _sharing_inputs(lm, examples[0], layers)
     while groups:
@@ -90,7 +95,10 @@ def input_moments(
                 break
             group = groups.pop(0)
             totals.append((group, torch.zeros(width, width, device=group[0].weight.device)))
-        observe(lm, examples, {group[0]: partial(_add_moment, total_II) for group, total_II in totals})
+        adders = {
+            group[0]: partial(_add_moment, total_II, free.issuperset(group)) for group, total_II in totals
+        }
+        observe(lm, examples, adders)
         while totals:
             group, total_II = totals.pop(0)
             yield group, total_II.div_(tokens)

@@ -84,13 +84,21 @@ def refuse_unsupported(model: nn.Module) -> None:
             )
 
 
-def _found(model: nn.Module) -> Iterator[Block]:
+def _mlps(model: nn.Module) -> Iterator[tuple[str, list[nn.Module]]]:
     for name, module in model.named_modules():
         children = dict(module.named_children())
-        names = next((names for names in NAMES if children.keys() >= set(names)), None)
-        if names is None:
-            continue
-        layers = [getattr(children[child], "base_layer", children[child]) for child in names]
+        if names := next((names for names in NAMES if children.keys() >= set(names)), None):
+            yield name, [children[child] for child in names]
+
+
+def last_mlp(model: nn.Module) -> set[nn.Module]:
+    """The layers that no attention follows, adapters included. Empty where the layout is unknown."""
+    return {part for _, layers in list(_mlps(model))[-1:] for layer in layers for part in layer.modules()}
+
+
+def _found(model: nn.Module) -> Iterator[Block]:
+    for name, wrapped in _mlps(model):
+        layers: list[Any] = [getattr(layer, "base_layer", layer) for layer in wrapped]
         if odd := [type(layer).__name__ for layer in layers if not is_linear(layer)]:
             raise InputError(
                 f"`{name}` is made of {odd[0]} layers. Only plain, unquantised ones are supported."
