@@ -32,7 +32,7 @@ expect() {
 
 quick_start() {
     expect 0 "Wrote demo/study.yaml" nullarm init demo
-    expect 0 "rslora: supported" nullarm run demo
+    expect 0 "The study is valid" nullarm run demo
     expect 0 "Verified" nullarm verify demo
 }
 
