@@ -12,7 +12,7 @@ from zoo import made
 from docs import manual
 
 PAGES = [page for page in manual.PAGES if page != "README.md"]
-SMALLER = {"executor train": ["--steps", "20"]}
+SMALLER = {"executor train": ["--steps", "20", "--qualify", "0", "--model", "M"]}
 
 
 @pytest.fixture(autouse=True)

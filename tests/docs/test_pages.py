@@ -49,7 +49,10 @@ def test_a_wrong_command_or_flag_would_be_noticed():
 @each_page
 def test_commands_and_flags_exist(page):
     lines = [line for block in manual.blocks(page) for line, _ in block.commands()]
-    shown = [manual.words(line) for line in lines] + [span.split() for span in manual.spans(page)]
+    texts = [
+        line for block in manual.blocks(page) if block.language == "text" for line in block.text.split("\n")
+    ]
+    shown = [*map(manual.words, lines), *map(str.split, manual.spans(page) + texts)]
     found = [fault for words in shown if words[:1] == ["nullarm"] for fault in faults(words[1:])]
     found += [
         fault
