@@ -15,5 +15,6 @@ bounds=$(grep -oE '"[A-Za-z0-9_.-]+>=[0-9.]+"' pyproject.toml | grep -vE '^"(tor
 
 export PATH=$oldest/bin:$PATH
 python -c 'import torch, transformers; print("torch", torch.__version__, "transformers", transformers.__version__)'
-# The schema's text is that of the pinned pydantic.
-exec python -m pytest --deselect tests/study/test_json_schema.py::test_the_shipped_copy_is_current "$@"
+# pytest would also load the plugins of the newer releases that lie beneath. The schema's text is the pinned pydantic's.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+exec python -m pytest -p xdist.plugin --deselect tests/study/test_json_schema.py::test_the_shipped_copy_is_current "$@"
