@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations, permutations, product
 
 import pytest
@@ -54,9 +55,7 @@ def test_the_audit_sees_a_text_that_states_another_program():
     [row] = make_board(1, 1)
     flipped = {"left": "right", "right": "left"}[row.moves[0].direction]
     assert audit.says(row)
-    assert not audit.says(
-        row.model_copy(update={"moves": [row.moves[0].model_copy(update={"direction": flipped})]})
-    )
+    assert not audit.says(row.model_copy(update={"moves": [replace(row.moves[0], direction=flipped)]}))
 
 
 @given(st.sampled_from([1, 2, 3, 8, 64]), st.integers())
@@ -111,7 +110,7 @@ def test_shortcuts_are_scored_on_the_rows():
         ((0, 4), "depth"),
         ((1025, 4), "1,024"),
         ((2, 0), "rows"),
-        ((64, 10**9), "15,625"),
+        ((64, 10**9), "62,500"),
         ((2, 4, 0, "trian"), "`train`"),
     ],
 )
@@ -140,6 +139,7 @@ def test_a_board_is_read_back_however_it_was_saved(tmp_path):
         ({"query": 0}, "line 2: `query` cannot be 0"),
         ({"names": ["a", "b", "c"]}, "not in `names`"),
         ({"moves": []}, "`moves`"),
+        ({"moves": [{"direction": "left", "name": "a", "amount": 3}]}, "`moves.0.amount` cannot be 3"),
     ],
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, change, words):

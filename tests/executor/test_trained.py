@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -57,7 +58,7 @@ def test_the_cell_learns_whatever_rule_it_is_shown(compiled, tmp_path, monkeypat
     """With left and right exchanged in the labels alone, it follows the labels."""
 
     def mirrored(move):
-        return move.model_copy(update={"direction": {"left": "right", "right": "left"}[move.direction]})
+        return replace(move, direction={"left": "right", "right": "left"}[move.direction])
 
     folder = shutil.copytree(compiled, tmp_path / "compiled")
     with monkeypatch.context() as patch:

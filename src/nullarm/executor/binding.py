@@ -10,7 +10,10 @@ from nullarm.executor.stored import Data
 
 
 def bindings(model: Model, arm: ExecutorOptions) -> dict[str, bool]:
-    """Each thing that the receipts name, made or hashed afresh and compared. `arm` is what was registered."""
+    """Each thing that the receipts name, made or hashed afresh and compared. `arm` is what was registered.
+
+    A base or weights with another hash do not get this far: `Model.load` refuses them.
+    """
     front, executor, compiler = model.front, model.receipt, model.front.receipt
     board = Data().add(training_board(compiler.options))
     takes = [
@@ -19,7 +22,7 @@ def bindings(model: Model, arm: ExecutorOptions) -> dict[str, bool]:
     fresh = new_compiler(compiler.options, front.reader), new_executor(arm, compiler.options, front.reader)
     return {
         **{part: getattr(executor, part) == found for part, found in front.reader.hashes.items()},
-        "compiler": executor.compiler == fingerprint(front.compiler.state_dict()),
+        "compiler": executor.compiler == fingerprint(front.compiler.state_dict()) != compiler.initial,
         "report": executor.report == compiler.sha256,
         "data": executor.data == board,
         "initial": [compiler.initial, executor.initial] == [fingerprint(each.state_dict()) for each in fresh],

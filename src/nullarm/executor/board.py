@@ -13,7 +13,7 @@ from nullarm.executor.wording import Scene, Wording, render
 
 SURFACES = ("canonical", "paraphrase", "order_twin", "binding_twin")
 DOUBLES = 0.125
-MAX_MOVES = 1_000_000  # In one board.
+MAX_MOVES = 4_000_000  # In one board.
 
 
 def make_board(
@@ -26,7 +26,7 @@ def make_board(
     """
     if not 1 <= depth <= MAX_DEPTH:
         raise InputError(f"`depth` cannot be {depth}. Give 1 to {MAX_DEPTH:,} moves a row.")
-    most = MAX_MOVES // max(depth, 4)
+    most = MAX_MOVES // max(depth, 8)
     if not 1 <= rows <= most:
         raise InputError(f"`rows` cannot be {rows}. At depth {depth}, give 1 to {most:,}.")
     if split not in SPLITS:

@@ -60,7 +60,6 @@ def gather(kind: Gather, parse: Parse, embeddings_BTD: Tensor) -> Packet:
     """
     if kind == "ordered":
         names, operation, entity, amount, query = by_role(in_order(parse.members_BPT, embeddings_BTD))
-        operation = operation[..., :0]
     else:
         names, operation, entity, amount, query = by_role(parse.pointers_BPT @ parse.memory_BTW)
     if kind == "lexical":

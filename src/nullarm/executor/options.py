@@ -48,7 +48,7 @@ class CompilerOptions(Recipe):
     batch_size: int = Field(32, ge=1)
     lr: float = Field(3e-3, gt=0)
     floor: float = Field(0.0, ge=0, le=1)
-    rows: int = Field(8192, ge=1)  # Of the training board, whose packets it writes.
+    rows: int = Field(4096, ge=1)  # Of the training board, whose packets it writes.
     trial_rows: int = Field(4096, ge=4)  # Of the development boards that qualify it.
 
     @property

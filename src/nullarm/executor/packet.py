@@ -20,7 +20,7 @@ class Packet:
     """
 
     names: Tensor  # (B, 3, D)
-    operation: Tensor  # (B, K, any): the direction's context. Our design's is empty.
+    operation: Tensor  # (B, K, any): the direction's context. Our cell does not read it.
     entity: Tensor  # (B, K, D)
     amount: Tensor  # (B, K, D)
     direction: Tensor  # (B, K, 2): probabilities, which sum to 0 once a row's moves have run out.

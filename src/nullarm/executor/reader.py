@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +15,12 @@ from torch import Tensor, nn
 
 from nullarm.errors import InputError
 from nullarm.executor.rows import Span
-from nullarm.lm import LanguageModel
+from nullarm.lm import Compute, load
+from nullarm.record.files import Hasher, sha256
 
 _WORD = re.compile(r"[\w\u0300-\u036f]+|\S")
 _BATCH_TOKENS = 8192
+MAX_TOKENS = 65_536  # In one text.
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ class Reader:
     tokenised one by one, so that a name has the same tokens wherever it stands.
     """
 
-    def __init__(self, lm: LanguageModel, block: int, window: int) -> None:
-        self.lm, self.window = lm, min(window, lm.context)
+    def __init__(self, folder: Path, block: int, window: int, device: str = "auto") -> None:
+        lm = load(folder, Compute(device=device, precision="fp32"))
+        self.folder, self.lm, self.window = folder, lm, min(window, lm.context)
         self.table_VD: Tensor = lm.model.get_input_embeddings().weight.detach().float()
         self.device = lm.device
         count = lm.model.config.num_hidden_layers
@@ -70,12 +74,13 @@ class Reader:
 
     @cached_property
     def hashes(self) -> dict[str, str]:
-        """Of the base's weights, and of what its tokenizer does."""
+        """Of the base's weight files, and of what its tokenizer does."""
         vocabulary = sorted(self.lm.tokenizer.get_vocab().items())
         sample = self._encode("Tokenisation-1234-naïve")
+        files = sorted(self.folder.glob("*.safetensors")) or sorted(self.folder.glob("*.bin"))
         return {
-            "base": fingerprint(dict(self.lm.model.named_parameters())),
-            "tokenizer": hashlib.sha256(json.dumps([vocabulary, sample]).encode()).hexdigest(),
+            "base": sha256(" ".join(map(Hasher().file, files)).encode()),
+            "tokenizer": sha256(json.dumps([vocabulary, sample]).encode()),
         }
 
     def _encode(self, word: str) -> list[int]:
@@ -89,6 +94,10 @@ class Reader:
             ids = self._word(word[0])
             tokens.ids.extend(ids)
             tokens.spans.extend([word.span()] * len(ids))
+        if len(tokens.ids) > MAX_TOKENS:
+            raise InputError(
+                f"`{text[:40]}...` has {len(tokens.ids):,} tokens, and the most is {MAX_TOKENS:,}."
+            )
         return tokens
 
     def read(self, texts: Sequence[Tokens]) -> Source:

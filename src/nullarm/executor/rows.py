@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from nullarm.errors import InputError
 from nullarm.study.rows.files import read_text
@@ -22,18 +23,17 @@ Direction = Literal["left", "right"]
 DIRECTIONS: tuple[Direction, Direction] = ("left", "right")
 
 
-class Move(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+@dataclass(frozen=True, slots=True)
+class Move:
     direction: Direction
     name: str
-    amount: int = Field(ge=1, le=2)
+    amount: Annotated[int, Field(ge=1, le=2)]
 
 
 class Row(BaseModel):
     """A model is given `text` alone. The rest is for the loss and the scorer."""
 
-    text: str = Field(max_length=MAX_CHARACTERS, pattern=r"\S")
+    text: str = Field(max_length=MAX_CHARACTERS)
     answer: str
     final_state: tuple[str, str, str]
     names: tuple[str, str, str]  # In their initial order.
@@ -46,7 +46,9 @@ class Row(BaseModel):
     spans: dict[str, list[Span]] = {}  # The characters of each mention, by role.
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
+    def _is_whole(self) -> Self:
+        if not self.text.strip():
+            raise ValueError("`text` is empty")
         if len(set(self.names)) < 3:
             raise ValueError("`names` must be three different names")
         if strangers := [move.name for move in self.moves if move.name not in self.names]:

@@ -10,7 +10,7 @@ from typing import Any
 from nullarm import Run, fact
 from nullarm.errors import InputError, nearest
 from nullarm.executor.binding import bindings
-from nullarm.executor.board import make_board
+from nullarm.executor.board import DOUBLES, make_board
 from nullarm.executor.compiling import train_compiler
 from nullarm.executor.evaluation import SHUFFLES, scores, summary
 from nullarm.executor.model import Model
@@ -20,17 +20,31 @@ from nullarm.executor.rows import read_board, write_board
 from nullarm.executor.scoring import mark
 from nullarm.executor.stored import Base
 from nullarm.executor.training import train_executor
+from nullarm.lm import Config
+from nullarm.study.rows.files import read_text
+from nullarm.study.rows.records import scan
 
 INTERVENTIONS = ("none", *SHUFFLES, "gold")
 _HEADLINES = ("answer", "final_state", "transitions")
 
 
+class Boards(Config):
+    depths: list[int]
+    rows: int  # At each depth.
+    split: str = "development"
+    doubles: float = DOUBLES
+
+
 def boards(run: Run) -> None:
-    """A board of `rows` rows for each of `depths`, by the settings or by the JSON file that `plan` names."""
-    plan = dict(run.settings)
-    plan |= json.loads(Path(plan.pop("plan")).read_bytes()) if "plan" in plan else {}
-    for depth in plan.pop("depths"):
-        rows = make_board(depth, seed=run.seed, **plan)
+    """A board for each depth. The settings are those of `Boards`, or `plan`: a JSON file that holds them."""
+    settings = dict(run.settings)
+    if "plan" in settings:
+        path = Path(settings.pop("plan"))
+        for record in scan(read_text(path, 1), path):
+            settings |= record.fields
+    plan = Boards(**settings)
+    for depth in plan.depths:
+        rows = make_board(depth, plan.rows, run.seed, plan.split, plan.doubles)
         write_board(rows, run.out / f"{depth}.jsonl")
         run.log({f"depth_{depth}": shortcuts(rows)})
 

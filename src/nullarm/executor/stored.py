@@ -18,7 +18,6 @@ from nullarm.executor.reader import Reader, fingerprint
 from nullarm.executor.rows import Row
 from nullarm.executor.splits import split_of
 from nullarm.executor.wording import Wording
-from nullarm.lm import Compute, load
 from nullarm.record.hub import download, looks_like_a_name
 from nullarm.study.rows.files import read_text
 
@@ -44,7 +43,7 @@ class Base(BaseModel):
 
     def reader(self, options: CompilerOptions, device: str) -> Reader:
         folder = download(f"hf://models/{self.name}@main", self.revision) if self.revision else self.name
-        return Reader(load(folder, Compute(device=device, precision="fp32")), options.block, options.window)
+        return Reader(Path(folder), options.block, options.window, device)
 
 
 class Data(BaseModel):

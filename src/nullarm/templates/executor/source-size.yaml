@@ -1,5 +1,5 @@
 # The gather-delete executor as GodlyDonuts' shohin project preregistered it, and our design beside it.
-# At the source's size, for a GPU with about 32 GB: a 135M base read at block 19, and a compiler of width 384.
+# At the source's size, for a GPU: a 135M base read at block 19, and a compiler of width 384.
 name: executor-source-size
 question: Can a model learn single moves, and compose them with the source text gone?
 function: nullarm.executor.steps:fit

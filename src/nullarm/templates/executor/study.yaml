@@ -18,8 +18,8 @@ steps:
   slots:  # The preregistered compiler, and the packets of 96,000 rows for all of its arms.
     function: nullarm.executor.steps:compiler
     needs: base
-    set: {kind: slots, block: 4, window: 512, width: 96, layers: 3, rows: 96000, steps: 1500, batch_size: 64,
-          lr: 1e-3, floor: 0.1}
+    set: {kind: slots, block: 4, window: 512, width: 96, layers: 3, rows: 96000, steps: 3000, batch_size: 64,
+          lr: 2e-3, floor: 0.01}
   counting: {function: "nullarm.executor.steps:compiler", needs: base, per: seed}  # Ours.
   development: {function: "nullarm.executor.steps:boards", set: {depths: [2], rows: 2048, doubles: 0}}
   deeper: {function: "nullarm.executor.steps:boards", set: {depths: [8, 64], rows: 512}}
