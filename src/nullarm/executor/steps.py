@@ -66,7 +66,7 @@ def fit(run: Run) -> None:
     """Train one arm's executor on the step that `compiler` names."""
     model = train_executor(Path(run.settings["compiler"]), run.out, _arm(run))
     fact("boundary", model.receipt.boundary)
-    run.log(parameters=model.parameters)
+    run.log(parameters=model.receipt.parameters)
 
 
 def bind(run: Run) -> None:

@@ -72,7 +72,7 @@ endpoints:
   tying:
     test: threshold
     that: [untied.answer - tied.answer <= 0.02, untied.final_state - tied.final_state <= 0.02,
-           tied.parameters.total < untied.parameters.total]
+           tied.parameters < untied.parameters]
   bound: {test: threshold, that: [min(binding.all) == 1, max(binding.parameters) < 150e6]}
   # Our design's development gates, on its worst seed.
   our_scores:
