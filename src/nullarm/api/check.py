@@ -45,18 +45,27 @@ class Check(BaseModel):
 
 
 class _Trial(Referee):
-    """Goes on past a broken rule, to show them all, and starts nothing that is sealed or conditional."""
+    """Goes on past a broken rule, to show them all, and starts nothing that is sealed or conditional.
+
+    Of a step that fans out, one item goes first. The others follow only if it turns out not to train.
+    """
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(progress)
+        self._firsts: dict[tuple[str, str | None, int], Task] = {}
 
     def stops(self) -> bool:
         return False
 
     def permits(self, task: Task, *, stalled: bool) -> bool:
-        sampled = any(
-            (other.step, other.arm, other.seed) == (task.step, task.arm, task.seed)
-            for other, result in self.progress.done.items()
-            if result.receipt.observation.stopped
-        )
-        return not (sampled or task in self.holds.sealed or task in self.holds.conditional)
+        if task in self.holds.sealed or task in self.holds.conditional:
+            return False
+        if (first := self._firsts.setdefault((task.step, task.arm, task.seed), task)) is task:
+            return True
+        if (result := self.progress.done.get(first)) is None:
+            return False
+        seen = result.receipt.observation  # A short training ends before it can be stopped.
+        return not (seen.stopped or seen.facts.get("optimizer.steps"))
 
 
 def check_study(
@@ -71,7 +80,7 @@ def check_study(
     with tempfile.TemporaryDirectory(suffix=".nullarm") as folder:
         progress = _scratch(Store(Path(folder).resolve()), history, snapshot)
         backend = LocalBackend(jobs, workspace.study.resources)
-        with answering_for_seals(workspace, progress, "a check"), backend:
+        with answering_for_seals(workspace, progress.history, "a check"), backend:
             launcher = Launcher(progress, workspace.root, stop_after=UPDATES)
             Scheduler(launcher, backend, _Trial(progress), listener, tasks).run()
         reading = Reading(progress)

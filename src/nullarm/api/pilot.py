@@ -22,18 +22,19 @@ def pilot_progress(workspace: Workspace, history: History, *, record: bool) -> P
 
 
 @contextmanager
-def answering_for_seals(workspace: Workspace, apart: Progress, who: str) -> Iterator[None]:
+def answering_for_seals(workspace: Workspace, apart: History, who: str) -> Iterator[None]:
     """Sealed data that a pilot or a check reads has been seen, so that goes in the study's own journal."""
-    if not any(value.sealed for _, value, _ in apart.plan.inputs()):
+    stated = (workspace.study.inputs, *(arm.inputs for arm in workspace.study.arms.values()))
+    if not any(value.sealed for inputs in stated for value in inputs.values()):
         yield
         return
-    before = len(apart.history.entries("open"))
+    before = len(apart.entries("open"))
     with workspace.store.writing():
         try:
             yield
         finally:
             history = History(workspace.store)
-            for entry in apart.history.entries("open")[before:]:
+            for entry in apart.entries("open")[before:]:
                 task = f"{entry['task']} in {who}"
                 history.append("open", input=entry["input"], digest=entry["digest"], task=task, early=True)
                 workspace.store.remember()

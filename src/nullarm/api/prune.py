@@ -38,6 +38,7 @@ def prune_study(
                 files.setdefault(result.name, []).extend(
                     n for n, d in result.receipt.outputs.items() if d == same
                 )
+            history.store.make_room()
             history.append("prune", files=files)  # First, so that a crash leaves a store that verifies.
             for result, name in bulky:
                 (result.out / name).unlink()

@@ -1,25 +1,26 @@
 """`nullarm run`."""
 
 import json
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from nullarm.api.pilot import answering_for_seals, pilot_progress
 from nullarm.api.report import publish
 from nullarm.api.workspace import PathLike, Workspace
-from nullarm.errors import InputError, nearest
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
+from nullarm.record.store import BusyError
 from nullarm.report.judge import judge
 from nullarm.report.referee import Referee
 from nullarm.report.verdict import Verdict
+from nullarm.run.choice import Choice
 from nullarm.run.events import Listener, ignore
 from nullarm.run.launch import Launcher, check_programs
-from nullarm.run.local import LocalBackend
 from nullarm.run.recorder import recover
 from nullarm.run.scheduler import Scheduler
 
-BACKENDS = {"local": LocalBackend}
+_PATIENCE = 120  # Seconds for which a follow-up job waits for a `status` or the like to let go of the store.
 
 
 def run_study(
@@ -27,6 +28,8 @@ def run_study(
     *,
     jobs: int | None = None,
     backend: str = "local",
+    address: str | None = None,
+    detach: bool = False,
     store: PathLike | None = None,
     pilot: bool = False,
     listener: Listener = ignore,
@@ -34,24 +37,52 @@ def run_study(
     """Run what is missing, analyse, and write the report. The first call registers the study.
 
     A void or incomplete study is a verdict, not an exception. A `pilot` is kept apart and never counts.
+    `address` is a Ray cluster's. With `detach`, this returns once the work that is ready is in Slurm's queue.
     """
-    workspace = Workspace(study, store)
-    if backend not in BACKENDS:
-        raise InputError(f"There is no backend `{backend}`. {nearest(backend, BACKENDS)}")
+    return _run(Workspace(study, store), Choice(backend, jobs, address, detach), pilot, listener)
+
+
+def follow_up(study: str, store: str, jobs: int | None, pilot: bool, since: int) -> None:
+    """What a Slurm job does once a stage has ended: collect it, and submit the next or write the report.
+
+    Work that has been tried since the journal had `since` entries is left for the user to try again.
+    """
+    with suppress(BusyError):  # A `run` has taken over.
+        choice = Choice("slurm", jobs, detach=True)
+        _run(Workspace(study, store), choice, pilot, lambda event: print(event.detail), since)
+
+
+def _run(
+    workspace: Workspace, choice: Choice, pilot: bool, listener: Listener, since: int | None = None
+) -> Verdict:
     kept = workspace.store.pilot if pilot else workspace.store
-    with kept.writing(), BACKENDS[backend](jobs, workspace.study.resources) as workers:
+    choice.check(kept)
+    with kept.writing(0 if since is None else _PATIENCE):
         history = History(kept)
-        recover(history)
-        progress = pilot_progress(workspace, history, record=True) if pilot else _progress(workspace, history)
-        progress.audit()
-        if workspace.study.results is None and len(progress.done) < len(progress.plan.tasks):
-            check_programs(progress.plan, workspace.root)
-            launcher, referee = Launcher(progress, workspace.root), Referee(progress, pilot=pilot)
-            with answering_for_seals(workspace, progress, "a pilot") if pilot else nullcontext():
-                Scheduler(launcher, workers, referee, listener, set(progress.plan.tasks)).run()
+        with answering_for_seals(workspace, history, "a pilot") if pilot else nullcontext():
+            choice.check_queue(kept, len(recover(history)))
+            progress = (
+                pilot_progress(workspace, history, record=True) if pilot else _progress(workspace, history)
+            )
+            progress.audit()
+            if workspace.study.results is None and len(progress.done) < len(progress.plan.tasks):
+                since = len(history.journal.entries) if since is None else since
+                _schedule(workspace, progress, choice, pilot, listener, since)
         verdict = judge(progress, pilot=pilot)
         _record(history, verdict)
         return publish(verdict, kept)
+
+
+def _schedule(
+    workspace: Workspace, progress: Progress, choice: Choice, pilot: bool, listener: Listener, since: int
+) -> None:
+    history = progress.history
+    check_programs(progress.plan, workspace.root)
+    tried = {entry["key"] for entry in history.journal.entries[since:] if "key" in entry}
+    later = partial(follow_up, str(workspace.file), str(workspace.store.folder), choice.jobs, pilot, since)
+    launcher, referee = Launcher(progress, workspace.root), Referee(progress, pilot=pilot)
+    with choice.open(workspace.study.resources, history.store, listener, later) as backend:
+        Scheduler(launcher, backend, referee, listener, set(progress.plan.tasks), tried).run()
 
 
 def _progress(workspace: Workspace, history: History) -> Progress:

@@ -1,14 +1,18 @@
 """`nullarm status`."""
 
+from itertools import islice
+
 from pydantic import BaseModel
 
 from nullarm.api.workspace import PathLike, Workspace
-from nullarm.record.history import History, Version
+from nullarm.record.history import Version
 from nullarm.record.progress import Progress
+from nullarm.report.judge import MOST_FAILURES
 from nullarm.report.reading import Reading
 from nullarm.report.summary import count
 from nullarm.report.validity import breaches
 from nullarm.rules.evidence import Problem
+from nullarm.run.slurm.spool import submitted_keys
 from nullarm.study.task import RUN, Task
 
 
@@ -16,6 +20,7 @@ class Tally(BaseModel):
     finished: int
     failed: int
     missing: int
+    queued: int = 0  # Of the missing and the failed, those that are with Slurm.
     seconds: float
 
 
@@ -29,12 +34,13 @@ class Status(BaseModel):
     arms: dict[str, Tally]
     steps: dict[str, Tally]
     problems: list[Problem]
+    failures: list[str] = []  # The first few, each with its cause.
 
 
 def study_status(study: PathLike, *, store: PathLike | None = None) -> Status:
-    """Count the finished, failed and missing work of the study as it now stands."""
+    """Count the finished, failed and missing work of the study as it now stands, collecting it from Slurm."""
     workspace = Workspace(study, store)
-    history = History(workspace.store)
+    history = workspace.collected()
     snapshot = workspace.snapshot(history, lenient=True)
     progress = Progress(snapshot, history.current or Version(snapshot.frozen), history)
     reading = Reading(progress)
@@ -45,11 +51,21 @@ def study_status(study: PathLike, *, store: PathLike | None = None) -> Status:
             task
         )
 
+    submitted = submitted_keys(workspace.store)
+
     def tally(tasks: list[Task]) -> Tally:
         counts = count(reading, tasks)
         seconds = sum(progress.done[task].receipt.seconds for task in tasks if task in progress.done)
-        return Tally(finished=counts.reused, failed=counts.failed, missing=counts.missing, seconds=seconds)
+        queued = sum(progress.keys.get(task) in submitted for task in tasks)
+        return Tally(
+            finished=counts.reused,
+            failed=counts.failed,
+            missing=counts.missing,
+            queued=queued,
+            seconds=seconds,
+        )
 
+    failed = ((task, failure) for task in progress.plan.tasks if (failure := progress.failure(task)))
     return Status(
         name=workspace.study.name,
         registered_at=history.versions[0].entry["at"] if history.current else None,
@@ -58,4 +74,5 @@ def study_status(study: PathLike, *, store: PathLike | None = None) -> Status:
         arms={name: tally(tasks) for name, tasks in arms.items()},
         steps={name: tally(tasks) for name, tasks in steps.items()},
         problems=breaches(reading),
+        failures=[f"{task.title}: {failure['cause']}." for task, failure in islice(failed, MOST_FAILURES)],
     )

@@ -4,21 +4,21 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from nullarm.errors import ChangedError, InputError, some
+from nullarm.errors import ChangedError, InputError, WorkError, some
 from nullarm.record import frozen
 from nullarm.record.freeze import Freezer
 from nullarm.record.history import History, Version
 from nullarm.record.progress import Progress
 from nullarm.record.snapshot import Snapshot
-from nullarm.record.store import Store
-from nullarm.report.imported import missing_rows
-from nullarm.report.reading import Reading
+from nullarm.record.store import BusyError, Store
+from nullarm.run.recorder import recover
+from nullarm.run.slurm.spool import tickets_of
+from nullarm.study import STUDY_FILE
 from nullarm.study.load import parse
 from nullarm.study.schema import Study
 from nullarm.study.source import Source, read_text
 
 PathLike = str | os.PathLike[str]
-STUDY_FILE = "study.yaml"
 
 
 class Workspace:
@@ -29,7 +29,15 @@ class Workspace:
         self.root = given.absolute().parent.resolve()
         self.source = Source(read_text(given), str(given))
         self.study = parse(self.source)
-        self.store = Store.of(self.root / given.name, None if store is None else Path(store))
+        self.file = self.root / given.name
+        self.store = Store.of(self.file, None if store is None else Path(store))
+
+    def collected(self) -> History:
+        """The history, with what Slurm has finished meanwhile, unless this cannot or need not record that."""
+        if tickets_of(self.store):
+            with suppress(BusyError, PermissionError, WorkError), self.store.writing():
+                recover(History(self.store))
+        return History(self.store)
 
     def snapshot(self, history: History, *, study: Study | None = None, lenient: bool = False) -> Snapshot:
         return Freezer(self.root, self.source, history, lenient=lenient).freeze(study or self.study)
@@ -63,11 +71,11 @@ class Workspace:
         """Register the study if it is not yet. The caller holds the store's lock."""
         if history.current is None:
             if snapshot.rows is not None:  # Refuse a file that cannot be judged before anything is stored.
-                missing_rows(Reading(Progress(snapshot, Version(snapshot.frozen), history)), strict=True)
+                _lacks_rows(Progress(snapshot, Version(snapshot.frozen), history), strict=True)
             history.append("register", frozen=snapshot.keep(self.store))
         progress = self.progress(history, snapshot)
         if snapshot.frozen.rows != progress.version.frozen.rows:
-            missing_rows(Reading(progress), strict=True)
+            _lacks_rows(progress, strict=True)
             history.append("import", frozen=snapshot.keep(self.store))
             progress.version = self.registered(history)
         with suppress(PermissionError):
@@ -75,10 +83,17 @@ class Workspace:
         return progress
 
 
+def _lacks_rows(progress: Progress, *, strict: bool) -> bool:
+    from nullarm.report.imported import missing_rows  # With numpy, a third of the time that `verify` takes.
+    from nullarm.report.reading import Reading
+
+    return bool(missing_rows(Reading(progress), strict=strict))
+
+
 def _only_fills_gaps(history: History, version: Version, snapshot: Snapshot) -> bool:
     if version.frozen.rows is None:
         return True
-    before = Reading(Progress(Snapshot.stored(version.frozen, history.store), version, history))
+    before = Progress(Snapshot.stored(version.frozen, history.store), version, history)
     same_plan = version.frozen.listing == snapshot.frozen.listing
-    unaltered = not frozen.rows_altered(before.progress.snapshot.rows, snapshot.rows)
-    return same_plan and unaltered and bool(missing_rows(before, strict=False))
+    unaltered = not frozen.rows_altered(before.snapshot.rows, snapshot.rows)
+    return same_plan and unaltered and _lacks_rows(before, strict=False)

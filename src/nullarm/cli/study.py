@@ -1,5 +1,7 @@
 """The commands that act on a study."""
 
+import signal
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,19 +9,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nullarm
+from nullarm.cli.method import Json
 from nullarm.errors import StoppedError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from pydantic import BaseModel
+
+    from nullarm.run.events import Listener
 
 Study = Annotated[Path, typer.Argument(help="The study file, or a folder that holds study.yaml.")]
 Store = Annotated[
     Path | None, typer.Option(help="Keep the study here, not beside its file. It is remembered.")
 ]
 Jobs = Annotated[int | None, typer.Option(help="Runs at once. Default: one, or one for each GPU.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 
 
@@ -44,10 +48,10 @@ def init(
 
 
 def check(study: Study, jobs: Jobs = None, store: Store = None, as_json: Json = False) -> None:
-    """Validate a study, and take each arm to its first updates to show what really differs."""
-    from nullarm.cli import output, summaries
+    """Try each arm's first updates, and show what really differs."""
+    from nullarm.cli import summaries
 
-    with output.progress() as listener:
+    with _progress() as listener:
         found = nullarm.check_study(study, jobs=jobs, store=store, listener=listener)
     _finish(found, summaries.checked, as_json)
 
@@ -62,18 +66,35 @@ def register(study: Study, store: Store = None, as_json: Json = False) -> None:
 def run(
     study: Study,
     jobs: Jobs = None,
-    backend: Annotated[str, typer.Option(help="Where work runs.")] = "local",
+    backend: Annotated[str, typer.Option(help="Where work runs: local, ray or slurm.")] = "local",
+    address: Annotated[
+        str | None,
+        typer.Option(help="A Ray cluster: HOST:PORT or auto. Default: RAY_ADDRESS, or a new one here."),
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Submit to Slurm, and do not wait.")] = False,
     store: Store = None,
     pilot: Annotated[bool, typer.Option("--pilot", help="Run a few other seeds, which never count.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run what is missing, analyse, and write the report."""
-    from nullarm.cli import output, summaries
+    from nullarm.cli import summaries
 
+    for number in (signal.SIGHUP, signal.SIGTERM) if backend == "slurm" else ():
+        if (
+            signal.getsignal(number) == signal.SIG_DFL
+        ):  # A logout then leaves a follow-up job, as Ctrl-C does.
+            signal.signal(number, signal.default_int_handler)
     try:
-        with output.progress() as listener:
+        with _progress() as listener:
             verdict = nullarm.run_study(
-                study, jobs=jobs, backend=backend, store=store, pilot=pilot, listener=listener
+                study,
+                jobs=jobs,
+                backend=backend,
+                address=address,
+                detach=detach,
+                store=store,
+                pilot=pilot,
+                listener=listener,
             )
     except KeyboardInterrupt:
         raise StoppedError(
@@ -151,6 +172,14 @@ def prune(
     pruned = nullarm.prune_study(study, megabytes=megabytes, dry_run=dry_run, store=store)
     text = f"{'Would delete' if dry_run else 'Deleted'} {pruned.files} files, {pruned.bytes / 1e6:,.1f} MB."
     _finish(pruned, lambda _: typer.echo(text), as_json)
+
+
+@contextmanager
+def _progress() -> "Iterator[Listener]":
+    from nullarm.cli import output
+
+    with output.progress() as display:
+        yield lambda event: output.say(event.detail, error=True) if event.kind == "note" else display(event)
 
 
 def _finish(result: "BaseModel", show: "Callable[[Any], None]", as_json: bool) -> None:

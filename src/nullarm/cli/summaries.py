@@ -60,6 +60,10 @@ def status(found: Status) -> None:
         for name, t in (found.arms | found.steps).items()
     ]
     table(["arm or step", "finished", "failed", "to run", "seconds"], rows)
+    if queued := sum(each.queued for each in (*found.arms.values(), *found.steps.values())):
+        say(f"Queued or running in Slurm: {queued}.")
+    for failure in found.failures:
+        say(f"- failed: {failure}", "red")
     _problems(found.problems)
 
 

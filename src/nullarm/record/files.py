@@ -1,11 +1,13 @@
 """Hashes of files and folders, and writes that either happen whole or not at all."""
 
+import errno
 import hashlib
 import os
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from pathlib import Path
 _LITTER = re.compile(
     r"__pycache__|\.git|\.cache|\.DS_Store|\.ipynb_checkpoints|.*\.nullarm|cache-\w{16}.*\.arrow"
 )
+_SYNCS_AT_ONCE = 32
+_CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)  # Some network and read-only file systems.
 _WORTH_REMEMBERING = 1 << 22
 _SETTLED_NS = 50_000_000  # A file written more recently could change again within one clock tick.
 
@@ -21,17 +25,36 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def write_atomic(path: Path, data: bytes, *, durable: bool = True) -> None:
+def write_atomic(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with scratch.open("wb") as file:
+        with open(scratch, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        sync([scratch] if durable else [])
         scratch.replace(path)
+        sync([path.parent] if durable else [])
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def sync(paths: Collection[Path]) -> None:
+    """Put files, and folders' entries, on disk. Asked for together, they cost the disk one commit."""
+    if len(paths) > 1:
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+            list(threads.map(_sync, paths))
+    elif paths:
+        _sync(*paths)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def manifest(hashes: Mapping[str, str]) -> bytes:
@@ -64,7 +87,8 @@ class Hasher:
 
     def file(self, path: Path) -> str:
         status = path.stat()
-        stamp = f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+        # Without the device, which each node of a cluster numbers in its own way.
+        stamp = f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
         if stamp in self._known:
             return self._known[stamp]
         note = self._memory / stamp if self._memory and status.st_size >= _WORTH_REMEMBERING else None

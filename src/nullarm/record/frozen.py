@@ -3,20 +3,22 @@
 import difflib
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from nullarm.errors import check_format
 from nullarm.study.plan import Listing
 
 Rows = dict[str, dict[int, dict[str, float]]]
+FORMAT = 1
 MOST_DIFF_LINES = 400
 
 
 class Frozen(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format: int = 1
+    format: int = FORMAT
     name: str  # The study file's.
     text: str  # The hash of its frozen copy.
     meaning: str  # The same without comments, formatting, resources or the pilot.
@@ -28,6 +30,11 @@ class Frozen(BaseModel):
     ] = {}  # What a task mentions, to the addresses of the files that it leads to.
     listing: Listing = Listing()
     rows: str | None = None  # The frozen copy of imported results.
+
+    @classmethod
+    def parse(cls, data: bytes, origin: str) -> Self:
+        check_format(origin, json.loads(data)["format"], FORMAT)
+        return cls.model_validate_json(data)
 
 
 def changes(old: Frozen, new: Frozen, found: dict[str, str]) -> list[str]:

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from nullarm.errors import InputError
+from nullarm.record.files import sha256
 from nullarm.record.frozen import Frozen
 from nullarm.record.journal import Entry, Journal
 from nullarm.record.receipt import RECEIPT, Result
@@ -74,7 +76,7 @@ class History:
         self.copies.update(entry.get("copies", {}))
         match entry["type"]:
             case "register" | "amend" | "import":
-                frozen = Frozen.model_validate_json(self.store.copy(entry["frozen"]))
+                frozen = Frozen.parse(self.store.copy(entry["frozen"]), f"A study in {self.store.folder}")
                 self.versions.append((self.current or Version(frozen)).next(frozen, entry))
             case "result":
                 self._add_result(entry)
@@ -92,6 +94,10 @@ class History:
         except FileNotFoundError:
             self.damaged[entry["folder"]] = entry["key"], f"{path} is missing"
             return
+        except InputError:
+            if sha256(path.read_bytes()) == entry["receipt"]:
+                raise
+            result = None
         except (ValueError, TypeError, KeyError, AttributeError):
             result = None
         if result is None or result.hash != entry["receipt"]:

@@ -1,7 +1,7 @@
 """The append-only history. Each line is canonical JSON that holds its own hash and its predecessor's."""
 
 import json
-import os
+import re
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,8 +9,8 @@ from typing import Any
 
 import rfc8785
 
-from nullarm.errors import InputError, IntegrityError
-from nullarm.record.files import sha256, write_atomic
+from nullarm.errors import IntegrityError, RefusedError, check_format
+from nullarm.record.files import sha256, sync, write_atomic
 
 FORMAT = 1
 Entry = dict[str, Any]
@@ -44,8 +44,12 @@ class Journal:
         entry = {"format": FORMAT, "type": kind, "at": at, "previous": self._last_hash(), **fields}
         entry["hash"] = sha256(rfc8785.dumps(entry))
         line = rfc8785.dumps(entry) + b"\n"
-        with self.path.open("ab") as file:
-            file.truncate(self._length)
+        with self.path.open("a+b") as file:
+            file.seek(self._length)
+            if b"\n" in (torn := file.read()):  # Some cluster file systems lock within one node only.
+                raise RefusedError(f"Another nullarm has written to {self.path} meanwhile. Run this again.")
+            if torn:
+                file.truncate(self._length)
             file.write(line)
         self._length += len(line)
         self.entries.append(_parse(line))
@@ -56,8 +60,9 @@ class Journal:
     def sync(self) -> None:
         """Put the entries on disk, and only then count them in the head."""
         if self._counted < len(self.entries):
-            with self.path.open("ab") as file:
-                os.fsync(file.fileno())
+            home, fresh = self.path.parent, self.entries[self._counted :]
+            folders = [home / entry["folder"] for entry in fresh if entry["type"] == "result"]
+            sync({self.path, home, *(each for f in folders if f.is_dir() for each in (f, f.parent))})
             write_atomic(self.head, self._head_at(len(self.entries)))
             self._counted, self._sync_due = len(self.entries), time.monotonic() + 1
 
@@ -75,12 +80,11 @@ class Journal:
         except (ValueError, KeyError, AttributeError):
             intact = False
         if not intact:
-            raise self._broken(f"line {len(self.entries) + 1} does not have its recorded hash")
-        if entry["format"] > FORMAT:
-            raise InputError(
-                f"{self.path} has format {entry['format']}, and this nullarm reads up to {FORMAT}. "
-                "Upgrade it."
-            )
+            found = re.search(rb'"format": ?(\d+)', line)
+            newer = found and int(found[1]) > FORMAT and found[1].decode()
+            also = f", and claims format {newer}, while this nullarm reads up to {FORMAT}" if newer else ""
+            raise self._broken(f"line {len(self.entries) + 1} does not have its recorded hash{also}")
+        check_format(self.path, entry["format"], FORMAT)
         if entry["previous"] != self._last_hash():
             raise self._broken(f"line {len(self.entries) + 1} does not follow the line before it")
         return entry

@@ -1,13 +1,15 @@
 """A task's folder: its outputs, its log, and the receipt whose arrival commits them."""
 
 import json
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 from typing import Any, Self
 
+from nullarm.errors import check_format
 from nullarm.probe.observation import Observation
-from nullarm.record.files import Hasher, manifest, sha256, write_atomic
+from nullarm.record.files import Hasher, manifest, sha256, sync
 
+FORMAT = 1
 RECEIPT = "receipt.json"
 MANIFEST = "MANIFEST.sha256"
 LOG = "log.txt"
@@ -32,11 +34,14 @@ class Receipt:
     observation: Observation = field(default_factory=Observation)
     started: str = ""
     seconds: float = 0.0
-    format: int = 1
+    place: str = ""  # The Ray worker or Slurm job that ran it.
+    resumed: int = 0  # How often it was pre-empted and started again with its `{out}`.
+    format: int = FORMAT
 
     @classmethod
-    def parse(cls, data: bytes) -> Self:
+    def parse(cls, data: bytes, origin: object = "A receipt") -> Self:
         fields = json.loads(data)
+        check_format(origin, fields["format"], FORMAT)
         return cls(**fields | {"observation": Observation(**fields["observation"])})
 
     @property
@@ -48,10 +53,17 @@ class Receipt:
         return {RECEIPT: own_hash, LOG: self.log} | {f"{OUT}/{name}": d for name, d in self.outputs.items()}
 
     def commit(self, folder: Path, hasher: Hasher) -> None:
+        """All else is on disk before the receipt has its name, so a power cut leaves no half of a result."""
         self.outputs, self.log = hasher.folder(folder / OUT), hasher.file(folder / LOG)
-        data = json.dumps(asdict(self), indent=1, allow_nan=False).encode() + b"\n"
+        fields = {
+            name: value for name, value in vars(self).items() if value or name not in ("place", "resumed")
+        }
+        data = json.dumps(fields, indent=1, allow_nan=False, default=vars).encode() + b"\n"
         (folder / MANIFEST).write_bytes(manifest(self.listing(sha256(data))))
-        write_atomic(folder / RECEIPT, data)
+        (draft := folder / f".{RECEIPT}.tmp").write_bytes(data)
+        names = [MANIFEST, LOG, draft.name, *(f"{OUT}/{name}" for name in self.outputs)]
+        sync({folder / each for name in map(PurePath, names) for each in (name, *name.parents)})
+        draft.replace(folder / RECEIPT)
 
 
 @dataclass(eq=False)
@@ -71,7 +83,7 @@ class Result:
     @classmethod
     def read(cls, store: Path, name: str) -> Self:
         data = (store / name / RECEIPT).read_bytes()
-        return cls(store / name, name, sha256(data), Receipt.parse(data))
+        return cls(store / name, name, sha256(data), Receipt.parse(data, store / name / RECEIPT))
 
     @property
     def out(self) -> Path:

@@ -5,7 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,11 @@ from nullarm.record.files import Hasher, sha256, write_atomic
 SUFFIX = ".nullarm"
 WORK = "work"
 _POINTER = "elsewhere.txt"
+_RESERVE = "reserve"
+
+
+class BusyError(RefusedError):
+    """Another command holds the store's lock."""
 
 
 class Store:
@@ -53,16 +58,18 @@ class Store:
         return Store(self.folder / "pilot")
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, patience: float = 0) -> Iterator[None]:
+        """`patience` is how many seconds to wait for another writer."""
         (self.local / "hashes").mkdir(parents=True, exist_ok=True)
-        (self.local / ".gitignore").write_text("*\n")
         lock = FileLock(self.local / "lock")
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=patience)
         except Timeout:
-            raise RefusedError(
-                f"Another nullarm is writing to {self.folder}. Wait for it to finish."
-            ) from None
+            raise BusyError(f"Another nullarm is writing to {self.folder}. Wait for it to finish.") from None
+        for name, data in ((".gitignore", b"*\n"), (_RESERVE, bytes(256 << 10))):
+            with suppress(OSError):  # The disk may be full, and this may be the command that makes room.
+                if not (self.local / name).exists():
+                    write_atomic(self.local / name, data, durable=False)
         try:
             yield
         finally:
@@ -78,7 +85,13 @@ class Store:
             self._home.mkdir(exist_ok=True)
             inside = self.folder.is_relative_to(self._home.parent)
             pointer = self.folder.relative_to(self._home.parent) if inside else self.folder
-            (self._home / _POINTER).write_text(f"{pointer}\n")
+            path, line = self._home / _POINTER, bytes(pointer) + b"\n"
+            if not path.exists() or path.read_bytes() != line:
+                write_atomic(path, line)
+
+    def make_room(self) -> None:
+        """Give up the space that is held back so that a full disk can still take a line of the journal."""
+        (self.local / _RESERVE).unlink(missing_ok=True)
 
     def keep(self, data: bytes) -> str:
         """Store a frozen copy under its hash."""
@@ -99,6 +112,9 @@ class Store:
     def new_folder(self, task: str) -> str:
         """Every attempt has a folder of its own, so one that was cut off cannot write into its successor."""
         return f"{WORK}/{re.sub(r'[^A-Za-z0-9_.=+-]+', '-', task)[:100]}-{uuid.uuid4().hex[:8]}"
+
+    def name_of(self, folder: str) -> str:
+        return f"{WORK}/{os.path.basename(folder)}"
 
     def folders(self) -> set[str]:
         work = self.folder / WORK

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,13 +16,15 @@ from nullarm.record.addresses import address_of, is_own
 from nullarm.record.files import Hasher, walk
 from nullarm.record.receipt import LOG, OUT, Receipt
 from nullarm.record.secrets import credentials, redact
-from nullarm.run import metrics
+from nullarm.run import metrics, resuming
 from nullarm.run.function import RETURNED
 from nullarm.run.job import Job, Outcome
 from nullarm.run.process import Runner
 
 SCRATCH = "scratch"
+_SEEN = "seen"
 _LARGEST_COPY = 256 << 20  # An evaluation sees larger files of its run through links.
+_HEADROOM = bytes(32 << 10)
 
 
 class Attempt:
@@ -36,15 +39,21 @@ class Attempt:
     def run(self, runner: Runner) -> Outcome:
         if changed := self._changed():
             return Outcome("changed", changed)
+        earlier, may_resume = self._set_aside(), self.out.is_dir() and any(self.out.iterdir())
         watch = self._prepare()
         began, clock = time.time_ns(), time.perf_counter()
         cause = runner.run(self.job, watch, self.log)
         self.receipt.seconds = round(time.perf_counter() - clock, 3)
+        # On a full disk, work may lose its outputs and the probe its notes, and still exit with 0.
+        (self.scratch / "headroom").write_bytes(_HEADROOM)
         seen = self.receipt.observation = probe.collect(watch)
+        resuming.join(seen, [probe.collect(replace(watch, directory=str(part))) for part in earlier])
+        if may_resume:
+            resuming.forget_whole_run(seen)
         self.receipt.broke_seals = [self.job.sealed[name] for name in seen.opened if name in self.job.sealed]
         cause = None if seen.stopped else cause or seen.crashed or self._gather_metrics(seen)
         shutil.rmtree(self.scratch, ignore_errors=True)
-        self._scrub_log()
+        scrub_log(self.job)
         if changed := self._changed() or self._note_found(seen, began):
             return Outcome("changed", changed, self.receipt.broke_seals)
         if cause is None:
@@ -58,15 +67,31 @@ class Attempt:
                     return path
         return None
 
+    def _set_aside(self) -> list[Path]:
+        """What the probe saw before each pre-emption."""
+        if not self.out.exists():
+            return []
+        earlier = sorted(self.scratch.glob(f"{_SEEN}-*"))
+        earlier.append(self.scratch / f"{_SEEN}-{len(earlier)}")
+        (self.scratch / _SEEN).mkdir(parents=True, exist_ok=True)
+        (self.scratch / _SEEN).rename(earlier[-1])
+        if (self.scratch / RETURNED).exists():  # The function returned early, and its metrics were written.
+            (self.scratch / RETURNED).unlink()
+            (self.out / metrics.METRICS).unlink(missing_ok=True)
+        self.receipt.resumed = len(earlier)
+        return earlier
+
     def _prepare(self) -> Watch:
-        job, seen = self.job, self.scratch / "seen"
-        seen.mkdir(parents=True)
-        self.out.mkdir()
+        job, seen = self.job, self.scratch / _SEEN
+        seen.mkdir(parents=True, exist_ok=True)
+        self.out.mkdir(exist_ok=True)
         for link, target in job.links.items():
             Path(link).parent.mkdir(parents=True, exist_ok=True)
+            Path(link).unlink(missing_ok=True)
             os.symlink(target, link)
         for name, path in walk(Path(job.start_from)) if job.start_from else ():
             (lent := self.out / name).parent.mkdir(parents=True, exist_ok=True)
+            lent.unlink(missing_ok=True)
             if path.stat().st_size > _LARGEST_COPY:
                 lent.symlink_to(path)
             else:
@@ -119,13 +144,15 @@ class Attempt:
             self.receipt.found[self.job.addresses[name]] = digest or ""
         return None
 
-    def _scrub_log(self) -> None:
-        secrets = [*self.job.secrets, *credentials(os.environ)]
-        clean = self.log.with_suffix(".tmp")
-        with self.log.open(encoding="latin-1", newline="") as lines, clean.open("wb") as output:
+
+def scrub_log(job: Job) -> None:
+    log, secrets = Path(job.folder, LOG), [*job.secrets, *credentials(os.environ)]
+    if log.stat().st_size:
+        clean = log.with_suffix(".tmp")
+        with log.open(encoding="latin-1", newline="") as lines, clean.open("wb") as output:
             while chunk := lines.readlines(1 << 20):
                 output.write(redact("".join(chunk), secrets).encode("latin-1"))
-        clean.replace(self.log)
+        clean.replace(log)
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -7,11 +7,11 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Event:
-    kind: Literal["planned", "started", "finished", "reused", "failed"]
+    kind: Literal["planned", "started", "finished", "reused", "failed", "note"]
     title: str = ""  # The task's.
     total: int = 0  # Of tasks still to do, when planned.
     seconds: float = 0.0
-    detail: str = ""  # A failure's cause and the end of its log.
+    detail: str = ""  # A failure's cause and the end of its log, or a note's text.
 
 
 Listener = Callable[[Event], None]

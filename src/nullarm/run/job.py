@@ -1,5 +1,6 @@
 """What a backend is given and what it returns. Both are plain JSON, so a job can travel."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -30,13 +31,30 @@ class Job:
     hashes: str | None = None  # Where large files' hashes are remembered.
     minutes: float | None = None
     stop_after: int | None = None
+    resumable: bool = False  # SIGTERM may be a pre-emption, after which it starts again in the same folder.
+
+    def unseen(self, *more: str) -> str | None:
+        """What another machine lacks, if anything, as the end of a sentence about it."""
+        handed = [path for path in self.paths.values() if not path.startswith(self.folder)]
+        for path in [*more, self.root, *handed, *self.code, *self.links.values()]:
+            if not os.path.exists(path):
+                return (
+                    f"cannot see {path}. Every node needs the study, its inputs, the hub's cache "
+                    "(`HF_HOME`) and the store (`--store`) on shared storage, under the same paths"
+                )
+        return None
 
 
 @dataclass
 class Outcome:
-    """`changed` means that code or an input was not the registered one, so nothing was committed."""
+    """How a job ended. Only `done` and `failed` say anything of the work itself.
 
-    status: Literal["done", "failed", "changed"]
+    `changed`: code or an input, which `cause` names, was not the registered one. `lost`: its worker died, so
+    it is worth trying again. `unfit`: the cluster cannot run it as it is set up. `halted`: nothing more can
+    run for now. `withdrawn`: it never started.
+    """
+
+    status: Literal["done", "failed", "changed", "lost", "unfit", "halted", "withdrawn"]
     cause: str = ""
     broke_seals: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)

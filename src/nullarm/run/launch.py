@@ -14,7 +14,7 @@ from nullarm.record.receipt import OUT as OUT_FOLDER
 from nullarm.run import warm
 from nullarm.run.attempt import SCRATCH
 from nullarm.run.job import Job
-from nullarm.run.local import base_environment
+from nullarm.run.machine import base_environment
 from nullarm.study import template
 from nullarm.study.plan import Plan
 from nullarm.study.schema import Input

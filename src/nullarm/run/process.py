@@ -3,38 +3,39 @@
 import atexit
 import gc
 import json
+import math
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-import psutil
-
 from nullarm import probe
 from nullarm.probe.observation import Watch
-from nullarm.run import function, warm
+from nullarm.run import function, tether, warm
 from nullarm.run.job import Job
 
 _IMPORTED = "imported.json"
+_SOONEST_LOOK = 0.05  # Seconds between looks for new process groups. They take at most 1% of a core.
 _FRESH = [sys.executable, "-P", "-c", "from nullarm.run.function import main; main()"]
 
 
 class Runner:
-    """Lives in a worker. `lifeline` becomes readable when the driver is gone, however it went."""
+    """Lives in a worker. `driver` and `keeper` each become readable when that process is gone."""
 
-    def __init__(self, lifeline: int, announce: Callable[[int], None]) -> None:
-        self._lifeline = lifeline
-        self._announce = announce
+    def __init__(self, driver: int, keeper: socket.socket) -> None:
+        self._lifelines = {driver, keeper.fileno()}
+        self._keeper = keeper
         self._learned: list[str] = []
+        self._warned = False
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
@@ -43,53 +44,74 @@ class Runner:
     def run(self, job: Job, watch: Watch, log: Path) -> str | None:
         """Returns why the process failed, if it did."""
         imported = Path(watch.directory).with_name(_IMPORTED)
-        with log.open("ab") as output:
+        if job.resumable:  # Stay, so that the job has all the time that it is given to save a checkpoint.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_warned", True))
+        with log.open("ab") as output, closing(tether.Tether()) as own, closing(tether.Groups()) as groups:
             if job.function and job.preload is not None and warm.preload([*job.preload, *self._learned]):
                 gc.freeze()  # Otherwise each fork's first collection copies the libraries' pages.
                 if (pid := os.fork()) == 0:
-                    self._become(job, watch, output.fileno(), imported)
+                    self._become(job, watch, output.fileno(), imported, own)
                 process = None
             else:
                 try:
-                    process = _spawn(job, watch, output.fileno())
+                    process = _spawn(job, watch, output.fileno(), own)
                 except OSError as error:
                     return f"`{job.argv[0]}` could not be started: {error.strerror}"
                 pid = process.pid
-        with suppress(BrokenPipeError):  # The driver is gone, which the wait will see.
-            self._announce(pid)
-        cause = self._wait(pid, job.minutes)
+            try:
+                self._tell_keeper(pid)
+                cause = self._wait(pid, job.minutes, groups)
+            finally:
+                tether.signal_group(pid, signal.SIGKILL)
+                tether.leave_no_child()
+                self._tell_keeper(0)
         if process is not None:
             process.returncode = 0  # Already reaped.
-        self._learned = json.loads(imported.read_text()) if imported.exists() else []
+        if self._warned:  # A trainer that is told to stop may save, report and exit with 0, half way.
+            sys.exit()
+        with suppress(FileNotFoundError, ValueError):
+            self._learned = json.loads(imported.read_text())
         return cause
 
-    def _wait(self, pid: int, minutes: float | None) -> str | None:
-        deadline = None if minutes is None else time.monotonic() + 60 * minutes
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            left = None if deadline is None else max(0.0, deadline - time.monotonic())
-            ready = select.select([self._lifeline, self._woken], [], [], left)[0]
-            if self._lifeline in ready or not ready:
-                kill_tree(pid)
-                os.waitpid(pid, 0)
-                if ready:
+    def _tell_keeper(self, group: int) -> None:
+        with suppress(OSError):  # It is gone, which the wait will see.
+            self._keeper.sendall(b"%d\n" % group)
+
+    def _wait(self, pid: int, minutes: float | None, groups: tether.Groups) -> str | None:
+        began = time.monotonic()
+        deadline, look = began + 60 * (minutes or math.inf), began + _SOONEST_LOOK
+        while (ended := os.waitpid(-1, os.WNOHANG))[0] != pid:  # Others are orphans that it left.
+            if ended[0]:
+                continue
+            if (now := time.monotonic()) >= look:
+                spent = time.process_time()
+                groups.look()
+                look = now + max(_SOONEST_LOOK, 100 * (time.process_time() - spent))
+            left = max(0.0, min(deadline, look) - now)
+            ready = select.select([*self._lifelines, self._woken], [], [], left)[0]
+            if now >= deadline or not self._lifelines.isdisjoint(ready):
+                tether.kill_descendants(pid)
+                if now < deadline:
                     sys.exit()
                 return f"it was still running at its time limit of {minutes:g} minutes"
-            os.read(self._woken, 4096)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+            if ready:
+                os.read(self._woken, 4096)
         status = os.waitstatus_to_exitcode(ended[1])
         if status < 0:
             hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
             return f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
         return f"it exited with status {status}" if status else None
 
-    def _become(self, job: Job, watch: Watch, output: int, imported: Path) -> NoReturn:
+    def _become(self, job: Job, watch: Watch, output: int, imported: Path, own: tether.Tether) -> NoReturn:
         """In the fork: look like a fresh process, call the function, and end as an interpreter would."""
         status = 1
         try:
             os.setsid()
+            own.tie(os.getpid())
+            own.close()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output, 1)
             os.dup2(output, 2)
@@ -113,7 +135,7 @@ class Runner:
             os._exit(status)
 
 
-def _spawn(job: Job, watch: Watch, output: int) -> "subprocess.Popen[bytes]":
+def _spawn(job: Job, watch: Watch, output: int, own: tether.Tether) -> "subprocess.Popen[bytes]":
     env = dict(os.environ) | job.env
     process = subprocess.Popen(
         _FRESH if job.function else job.argv,
@@ -123,19 +145,9 @@ def _spawn(job: Job, watch: Watch, output: int) -> "subprocess.Popen[bytes]":
         stdout=output,
         stderr=output,
         start_new_session=True,
+        preexec_fn=lambda: own.tie(os.getpid()),
     )
     if process.stdin:
         with suppress(BrokenPipeError), process.stdin:
             process.stdin.write(json.dumps([asdict(job), asdict(watch)]).encode())
     return process
-
-
-def kill_tree(pid: int) -> None:
-    """A launcher such as torchrun puts its ranks in sessions of their own, so the group is not enough."""
-    with suppress(psutil.Error):
-        leader = psutil.Process(pid)
-        for process in [*leader.children(recursive=True), leader]:
-            with suppress(psutil.Error):
-                process.kill()
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)

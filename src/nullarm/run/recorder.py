@@ -3,15 +3,19 @@
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from nullarm.errors import ChangedError
+from nullarm.errors import ChangedError, InputError, WorkError
 from nullarm.record.addresses import address_of, path_of
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
-from nullarm.record.receipt import OUT, RECEIPT, Result
+from nullarm.record.receipt import OUT, Result
 from nullarm.record.snapshot import copy_of
+from nullarm.record.store import Store
+from nullarm.run.attempt import SCRATCH, scrub_log
 from nullarm.run.job import Job, Outcome
+from nullarm.run.slurm.spool import Spool
 from nullarm.study.task import Task
 
 
@@ -35,13 +39,25 @@ class Recorder:
             shutil.rmtree(self.history.store.folder / attempt["folder"] / OUT, ignore_errors=True)
 
     def finished(self, task: Task, job: Job, outcome: Outcome) -> None:
-        """Raises `ChangedError`, and keeps nothing, if code or an input was not the registered one."""
-        store, name = self.history.store, Path(job.folder).relative_to(self.history.store.folder).as_posix()
+        """Raises, and keeps nothing, if code or an input was not the registered one or no work can go on."""
+        store, name = self.history.store, self.history.store.name_of(job.folder)
+        # A worker may be lost after it has committed and before it has said so.
+        result = Result.read(store.folder, name) if outcome.status == "done" else _committed(store, name)
+        if result is not None:
+            outcome = Outcome("done", "", result.receipt.broke_seals, result.receipt.observation.written)
+        elif outcome.status in ("unfit", "halted"):
+            shutil.rmtree(job.folder, ignore_errors=True)  # First, as that makes room on a full disk.
         for address in outcome.broke_seals:
             digest = self.frozen.files[address]
             early = digest not in self._unsealed or task not in self.progress.snapshot.holds.sealed
             self.history.append("open", input=address, digest=digest, task=task.id, early=early)
-        result = Result.read(store.folder, name) if outcome.status == "done" else None
+        if outcome.status == "unfit":
+            raise InputError(f"{task.title} could not start: {outcome.cause}.")
+        if outcome.status == "halted":
+            raise WorkError(
+                f"{task.title} was cut off: {outcome.cause}. Finished work is kept, and once that is "
+                "mended the same command goes on from here."
+            )
         written = self._written(task, outcome)
         if changed := outcome.cause if outcome.status == "changed" else self._changed(result, written):
             shutil.rmtree(job.folder, ignore_errors=True)
@@ -53,6 +69,7 @@ class Recorder:
             )
         common = {"task": task.id, "key": self.progress.keys[task], "folder": name, "written": written}
         if result is None:
+            _tidy_up(job)
             self.history.append("failure", **common, cause=outcome.cause)
             return
         self.history.append("result", **common, receipt=result.hash, copies=self._copies(result))
@@ -84,18 +101,53 @@ class Recorder:
         }
 
 
-def recover(history: History) -> None:
-    """After a crash: record the work that had committed, and remove what had not."""
-    store = history.store
-    for name in sorted(history.unrecorded()):
-        result = Result.read(store.folder, name) if (store.folder / name / RECEIPT).exists() else None
-        if result is None or result.faults(store.hasher):
+def recover(history: History) -> list[Job]:
+    """Record the work that had committed, and remove what had not. Returns the jobs that Slurm still has.
+
+    The caller holds the store's lock.
+    """
+    store, spool = history.store, Spool(history.store)
+    for job, outcome in spool.collect():
+        name = store.name_of(job.folder)
+        if outcome.status != "withdrawn" and _committed(store, name) is None:
+            task, key = job.receipt["task"], job.receipt["key"]
+            _note_seals(history, task, outcome.broke_seals)
+            _tidy_up(job)
+            causes = {
+                "changed": f"{outcome.cause} changed after it was submitted",
+                "done": "its files changed",
+            }
+            cause = causes.get(outcome.status, outcome.cause)
+            history.append("failure", task=task, key=key, folder=name, written=outcome.written, cause=cause)
+    for name in sorted(history.unrecorded() - {store.name_of(job.folder) for job in spool.jobs}):
+        if (result := _committed(store, name)) is None:
             shutil.rmtree(store.folder / name, ignore_errors=True)
             continue
         receipt = result.receipt
-        for address in receipt.broke_seals if history.current else ():
-            digest = history.versions[-1].frozen.files.get(address, "")
-            history.append("open", input=address, digest=digest, task=receipt.task, early=True)
+        _note_seals(history, receipt.task, receipt.broke_seals)
         common = {"task": receipt.task, "key": receipt.key, "written": receipt.observation.written}
         history.append("result", **common, folder=name, receipt=result.hash)
     history.journal.sync()
+    return spool.jobs
+
+
+def _note_seals(history: History, task: str, addresses: list[str]) -> None:
+    for address in addresses if history.current else ():
+        digest = history.versions[-1].frozen.files.get(address, "")
+        history.append("open", input=address, digest=digest, task=task, early=True)
+
+
+def _committed(store: Store, name: str) -> Result | None:
+    """The result in a folder whose worker did not vouch for it, if it is whole."""
+    try:
+        result = Result.read(store.folder, name)
+    except (FileNotFoundError, ValueError):
+        return None
+    return None if result.faults(store.hasher) else result
+
+
+def _tidy_up(job: Job) -> None:
+    """Do for a failed job what its worker may not have lived to do."""
+    shutil.rmtree(Path(job.folder, SCRATCH), ignore_errors=True)
+    with suppress(FileNotFoundError):
+        scrub_log(job)

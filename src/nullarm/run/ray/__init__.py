@@ -1,0 +1,1 @@
+"""The Ray backend. Only the bridge's process and Ray's own workers import Ray."""
