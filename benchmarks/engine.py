@@ -1,19 +1,24 @@
-"""The engine's own cost: trivial runs through the command line, at growing sizes.
+"""The engine's own cost, through the command line.
 
-python benchmarks/engine.py [RUNS ...]
+python benchmarks/engine.py peer [--snakemake PATH]   200 trivial runs, beside Snakemake
+python benchmarks/engine.py scale [RUNS ...]          the cost of a run as a study grows
+python benchmarks/engine.py warm                      the quick start's twelve fine-tunes, beside a shell loop
+
+Each `write_*` function fills a folder, and returns the command to run in it.
 """
 
+import argparse
 import os
+import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-WORK = {
-    "function": "function: work.py:main",
-    "command": "command: python work.py {seed} {shift} {out}",
-}
+NULLARM = [sys.executable, "-m", "nullarm"]
+WORK = {"function": "function: work.py:main", "command": "command: python work.py {seed} {shift} {out}"}
 SCRIPT = """
 def main(run):
     run.log(loss=run.seed * (1 - run.settings["shift"]))
@@ -32,38 +37,141 @@ arms: {{control: {{set: {{shift: 0}}}}, treated: {{set: {{shift: 0.5}}}}}}
 endpoints:
   wins: {{test: t, metric: loss, arm: treated, against: control, better: lower}}
 """
+SNAKEFILE = """
+rule all:
+    input: expand("out/{{shift}}/{{seed}}.json", shift=[0, 0.5], seed=range(1, {seeds} + 1))
+
+rule work:
+    output: "out/{{shift}}/{{seed}}.json"
+    {action}
+"""
+ACTIONS = {
+    "shell": 'shell: "echo {wildcards.seed} > {output}"',
+    "run": "run: open(output[0], 'w').write(str(int(wildcards.seed) * (1 - float(wildcards.shift))))",
+}
+# Its fastest settings: no integer program to choose jobs, and no new process or shell for a `run:` rule.
+FASTEST = ["--scheduler", "greedy", "--quiet", "all", "--force-use-threads"]
+# The quick start's script, unchanged, called with the same arguments.
+CALL = """
+import sys
+
+import train
+
+def main(run):
+    given = {"model": run.inputs["model"], "seed": run.seed, "lr": run.settings["lr"], "out": run.out}
+    given["rslora"] = str(run.settings["rslora"]).lower()
+    sys.argv[1:] = [f"--{name}={value}" for name, value in given.items()]
+    train.main()
+"""
+LOOP = """
+for seed in 1 2 3 4 5 6; do for rslora in false true; do
+    {python} train.py --model {model} --seed $seed --lr 2e-6 --rslora $rslora --out out/$rslora-$seed || exit
+done; done
+"""
 
 
-def timed(*words: str) -> tuple[float, float]:
+def write_study(folder: Path, runs: int, kind: str = "function", jobs: int = 2) -> list[str]:
+    (folder / "work.py").write_text(SCRIPT)
+    (folder / "study.yaml").write_text(STUDY.format(work=WORK[kind], seeds=list(range(1, runs // 2 + 1))))
+    return [*NULLARM, "run", "study.yaml", "--jobs", str(jobs)]
+
+
+def write_snakefile(
+    folder: Path, runs: int, action: str = "run", tuned: bool = True, snakemake: str = "snakemake"
+) -> list[str]:
+    (folder / "Snakefile").write_text(SNAKEFILE.format(seeds=runs // 2, action=ACTIONS[action]))
+    return [snakemake, "--cores", "2", *FASTEST * tuned]
+
+
+def write_fine_tunes(folder: Path) -> list[str]:
+    """One at a time, as in the loop."""
+    subprocess.run([*NULLARM, "init", folder], check=True, stdout=subprocess.DEVNULL)
+    (folder / "call.py").write_text(CALL)
+    lines = (folder / "study.yaml").read_text().splitlines()
+    lines = ["function: call.py:main" if line.startswith("command:") else line for line in lines]
+    (folder / "study.yaml").write_text("\n".join(lines))
+    return [*NULLARM, "run", "study.yaml"]
+
+
+def write_shell_loop(folder: Path) -> list[str]:
+    """It is given the model's folder, so that it never waits for the hub."""
+    from nullarm.record import hub
+
+    write_fine_tunes(folder)
+    model = hub.download("EleutherAI/pythia-14m", None)
+    return ["bash", "-c", LOOP.format(python=shlex.quote(sys.executable), model=shlex.quote(str(model)))]
+
+
+def timed(command: list[str], folder: str) -> tuple[float, float]:
     """Seconds, and the largest process's peak memory in MB."""
     began = time.perf_counter()
-    command = [sys.executable, "-m", "nullarm", *words]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"{' '.join(command)} failed")
+        raise SystemExit(f"{shlex.join(command)} failed")
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def main() -> None:
-    print(
-        "| Work | Runs | First `run` | A run | Nothing to do | `verify` | Peak memory "
-        "|\n|---|---|---|---|---|---|---|"
-    )
-    for runs in map(int, sys.argv[1:] or ["200", "2000"]):
-        for kind, work in WORK.items():
+def peer(snakemake: str, repeats: int, runs: int = 200) -> None:
+    contenders = {
+        "nullarm, `function:`": lambda f: write_study(f, runs),
+        "Snakemake, `run:`, tuned": lambda f: write_snakefile(f, runs, "run", True, snakemake),
+        "Snakemake, `shell:`, tuned": lambda f: write_snakefile(f, runs, "shell", True, snakemake),
+        "Snakemake, `shell:`, defaults": lambda f: write_snakefile(f, runs, "shell", False, snakemake),
+    }
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, write in contenders.items():
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "work.py").write_text(SCRIPT)
-                Path(folder, "study.yaml").write_text(
-                    STUDY.format(work=work, seeds=list(range(1, runs // 2 + 1)))
-                )
-                first, memory = timed("run", folder, "--jobs", "2")
-                again, verify = timed("run", folder)[0], timed("verify", folder)[0]
-            each = 1000 * first / runs
-            print(
-                f"| `{kind}` | {runs:,} | {first:.1f} s | {each:.0f} ms | {again:.1f} s | {verify:.1f} s "
-                f"| {memory:.0f} MB |"
-            )
+                command = write(Path(folder))
+                times[name].append((timed(command, folder)[0], timed(command, folder)[0]))
+    print(f"| {runs} trivial jobs | First run | Nothing to do |\n|---|---|---|")
+    for name, pairs in times.items():
+        cells = (
+            f"{statistics.median(s):.2f} s ({min(s):.2f} to {max(s):.2f})" for s in zip(*pairs, strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def scale(sizes: list[int], kind: str) -> None:
+    print(
+        "| Runs | First `run` | A run | Nothing to do | `verify` | Peak memory |\n|---|---|---|---|---|---|"
+    )
+    for runs in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            command = write_study(Path(folder), runs, kind)
+            (first, memory), again = timed(command, folder), timed(command, folder)[0]
+            verify = timed([*NULLARM, "verify", "."], folder)[0]
+        each = 1000 * first / runs
+        print(
+            f"| {runs:,} | {first:.1f} s | {each:.1f} ms | {again:.1f} s | {verify:.1f} s | {memory:.0f} MB |"
+        )
+
+
+def warm() -> None:
+    seconds = []
+    for write in (write_shell_loop, write_fine_tunes):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds.append(timed(write(Path(folder)), folder)[0])
+    print(
+        f"Shell loop {seconds[0]:.1f} s, `function:` {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["peer", "scale", "warm"])
+    parser.add_argument("runs", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("--kind", choices=list(WORK), default="function")
+    parser.add_argument("--snakemake", default="snakemake")
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    if args.what == "peer":
+        peer(args.snakemake, args.repeats)
+    elif args.what == "scale":
+        scale(args.runs, args.kind)
+    else:
+        warm()
 
 
 if __name__ == "__main__":
