@@ -173,6 +173,16 @@ def test_what_was_not_observed_is_listed_and_never_passes():
     assert "not observed: it is not Python" in said(arms("a", a={"expect": {"optimizer.lr": 1}}), [blind])[0]
 
 
+def test_what_pre_emption_hid_is_listed_and_raises_no_alarm():
+    expecting, part = arms("a", a={"expect": {"optimizer.lr": 1}}), run("a", 1)
+    del part.observation.facts["optimizer.lr"]
+    part.observation.unobserved["optimizer.lr"] = "pre-empted"
+    assert "not observed" in said(expecting, [part])[0]
+    part.observation.trace["resumed"] = True
+    findings = judge(expecting, [part])
+    assert (findings.problems, findings.unobserved) == ([], {"optimizer.lr": "pre-empted"})
+
+
 def test_an_input_declares_what_it_could_hold():
     def pair(holds, facts):
         runs = [run("a", 1, inputs={"x": "1"}), run("b", 1, facts, inputs={"x": "2"})]

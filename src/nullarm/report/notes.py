@@ -22,6 +22,8 @@ def _on_work(reading: Reading) -> Iterator[str]:
         yield f"Diverged, and counted as registered: {some(diverged)}."
     if retried := [f"({task.title})" for task in progress.done if progress.was_retried(task)]:
         yield f"Failed before they finished: {some(retried)}."
+    if resumed := [f"({task.title})" for task, result in progress.done.items() if result.receipt.resumed]:
+        yield f"Pre-empted, and started again with their folders: {some(resumed)}."
     if extra := unregistered_rows(reading):
         yield f"Rows that the study does not register were not used: {some(extra)}."
 

@@ -148,6 +148,7 @@ class Runs(Model):
 
 
 class Verdict(Model):
+    format: int = 1
     verdict: Outcome
     reason: str  # One sentence.
     exploratory: bool = False

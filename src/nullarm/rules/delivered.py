@@ -61,6 +61,8 @@ def _expectation(name: str, wanted: Any, parts: Sequence[Witnessed], ledger: Led
     fact = canonical(name, seen)
     if wanted is None and fact.startswith("lora.") and "init" in seen.facts:
         return
+    if seen.trace.get("resumed") and fact in seen.unobserved:
+        return  # Pre-emption hid it, and it is listed as not observed.
     choices = sorted({*KNOWN, *(each for part in parts for each in part.observation.facts)})
     if any(part.observation.stopped for part in parts):
         later = any(covers(n, fact) for n in _WHOLE_RUN) or "stopped" in (why_unobserved(fact, seen) or "")
