@@ -6,6 +6,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from lm import tiny
+from lm.formulas import head_errors
 
 from nullarm.errors import InputError
 from nullarm.lm import IGNORED, Compute, Example, backward_nll, head, load, save
@@ -43,7 +44,7 @@ def losses_and_gradients(folder, compute, examples):
 
 @pytest.mark.parametrize("kind", [*tiny.LAYOUTS, "gpt_bigcode"])
 def test_packed_rows_give_the_models_own_loss_and_gradient(saved, kind, monkeypatch):
-    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1)  # Several chunks of the head, and several passes.
+    monkeypatch.setitem(head.TILE_LOGITS, "cpu", 1)  # Several tiles of the head, and several passes.
     compute = Compute(precision="fp32", pass_tokens=350)
     lm, ours, theirs, our_gradient, their_gradient = losses_and_gradients(
         saved(kind), compute, rows(2, 300, 17, 60)
@@ -68,13 +69,25 @@ def test_a_model_that_packing_would_change_runs_unpacked(saved, kind):
     assert ours == pytest.approx(theirs, abs=1e-5)
 
 
+def test_a_model_that_cannot_attend_in_bf16_gets_the_nearest_precision(saved):
+    assert load(saved("gemma2"), Compute(precision="bf16")).precision == "mixed"
+
+
 def test_attention_that_bf16_would_ruin_is_kept_in_fp32(tmp_path):
     model = tiny.model("gpt_neox")
     for layer in model.gpt_neox.layers:  # A large offset of the keys, which softmax ignores, as in pythia.
         layer.attention.query_key_value.bias.data.view(4, 3, 8)[:, 1, 2:] = 500
+        layer.attention.query_key_value.weight.data *= 3
     model.save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
     assert load(tmp_path).precision in ("mixed", "fp32")
+
+
+@pytest.mark.parametrize("spread", [1, 10])
+def test_the_head_is_the_formula_across_tiles(spread, monkeypatch):
+    monkeypatch.setitem(head.TILE_LOGITS, "cpu", 1)
+    assert max(head_errors("cpu", torch.float32, spread)) < 1e-5
+    assert max(head_errors("cpu", torch.bfloat16, spread)) < 0.01 * spread
 
 
 def test_the_head_survives_a_large_common_offset_and_an_unlikely_target():

@@ -187,6 +187,9 @@ def test_it_works_without_labels_and_on_equal_adapters(tmp_path):
         "\ufeffCosines\r\n\r\ntrait;a;b;\r\nb;0,5;1\r\na;4;0,5\r\n;;\r\n",
         '"a"\t"b"\n"a"\t4\t5e-1\n"b"\t.5\t1',
         "name,a,b\na,4\nb,0.5,1\nmean,2,1\n",
+        "a,,b\n4,a,0.5\n0.5,b,1\n",
+        "a,b,trait\n0.5,1,b\n4,0.5,a\n",
+        ",trait,a,b\n1,a,4,0.5\n2,b,0.5,1\n",
     ],
 )
 def test_a_matrix_as_people_save_it(text, tmp_path):
@@ -214,10 +217,21 @@ def test_a_bad_matrix_is_named(text, message, tmp_path):
         zoo.decompose(tmp_path / "m.csv")
 
 
+def test_a_gram_file_opens_unless_a_later_release_wrote_it(tmp_path):
+    path = tmp_path / "m.npz"
+    zoo.Gram(["a", "b"], np.eye(2)).save(path)
+    assert np.load(path)["format"] == 1
+    np.savez(path, names=["a", "b"], gram=np.eye(2), groups=[0, 1])  # As the first release wrote it.
+    assert zoo.Gram.read(path).groups == [0, 1]
+    np.savez(path, names=["a", "b"], gram=np.eye(2), format=2)
+    with pytest.raises(InputError, match="format 2"):
+        zoo.Gram.read(path)
+
+
 def test_labels_as_people_write_them(tmp_path):
     path, gram = tmp_path / "labels.csv", zoo.Gram(list("abc"), np.eye(3))
     path.write_text(
-        "My labels\nKeyed;Trait;Factor\n'+;a;Warm\n−;b;warm \n-1,0;c;Bold\n;d;\n+;e;NA\n", "utf-8"
+        "My labels\nKeyed;Trait;Factor\n'+;a;Warm\n−;b;warm. \n-1,0;c;Bold\n;d;\n+;e;NA\n", "utf-8"
     )
     assert read_labels(path) == {
         "a": Label("Warm", 1),

@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from lm import tiny
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 from zoo import made
 
 from nullarm import zoo
 from nullarm.lm import Example
 from nullarm.lm.packing import pack
-from nullarm.zoo import llama
 from nullarm.zoo.corpus import Trait
 from nullarm.zoo.dpo import backward, objective_of
 from nullarm.zoo.reference import Reference
@@ -90,25 +89,6 @@ def test_loss_and_gradient_are_the_formula_on_a_peft_model(kind, saved, tmp_path
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-5)
     assert distance(ours, {name: parameter.grad for name, parameter in named.items()}) < 1e-4
-
-
-@pytest.mark.parametrize("kind", llama.MODELS)
-def test_the_layer_differentiated_by_hand_is_the_models_own(kind, tmp_path):
-    sizes = tiny.LAYOUTS["llama"] | {"vocab_size": 259, "initializer_range": 0.1, "attention_bias": True}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes))
-    for name, parameter in model.named_parameters():
-        if "norm" in name or "bias" in name:  # These start as ones and zeros, which would hide a slip.
-            parameter.data += 0.3 * torch.randn_like(parameter)
-    model.save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    trainer, pairs = ready(tmp_path, made.pairs(6), tmp_path / "a.jsonl")
-    assert trainer.policy.stack is not None
-    loss, ours = gradients(trainer, pairs)
-    trainer.policy.stack = None
-    trainer.policy.zero_grad()
-    expected, theirs = gradients(trainer, pairs)
-    assert loss == pytest.approx(expected, rel=1e-6)
-    assert distance(ours, theirs) < 1e-5
 
 
 @pytest.mark.parametrize("format", ["chat", pytest.param("plain", marks=pytest.mark.slow)])
@@ -227,7 +207,7 @@ def test_the_two_seeds_are_separate(saved, tmp_path):
 def test_each_prediction_of_a_tree_sees_its_own_prefix_and_nothing_else(rows):
     batch = pack([Example(row, row) for row in rows], torch.device("cpu"))
     tree = Tree.grow(batch["input_ids"], batch["labels"], batch["lengths"])
-    seen = [block.keys_K[visible] for block in tree.blocks for visible in block.visible_QK]
+    seen = [block.keys_K[visible] for block in tree.forest.blocks for visible in block.visible_QK]
     wanted = [(row[:n], row[n]) for row in rows for n in range(1, len(row))]
     for (prefix, target), prediction in zip(wanted, tree.spread_S, strict=True):
         nodes = seen[tree.sources_U[prediction]]

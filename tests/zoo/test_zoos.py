@@ -38,6 +38,15 @@ def test_it_resumes_by_adapter_and_ends_the_same(home, saved, tmp_path):
         assert contents(out) == contents(home / "real")
 
 
+@pytest.mark.parametrize("file", ["real/vowels_low_0/receipt.json", "nulls/manifest.json"])
+def test_a_later_releases_files_are_refused(home, saved, tmp_path, file):
+    copy = shutil.copytree(home, tmp_path / "home")
+    (copy / file).write_text('{"format": 2, "trait": "a"}')
+    with pytest.raises(InputError, match="format 2"):
+        zoo.check_nulls(copy / "corpus", copy / "nulls")
+        zoo.train(copy / "corpus", saved(), copy / "real", **SMALL)
+
+
 def test_nothing_in_a_zoo_is_overwritten(home, saved, tmp_path):
     out, corpus = (
         shutil.copytree(home / "real", tmp_path / "zoo"),

@@ -4,7 +4,7 @@ Autocast has one setting for the whole model and copies every frozen weight at e
 layer has its own dtype, a frozen weight stays as it was stored, and trained weights stay in fp32.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import torch
@@ -18,6 +18,7 @@ Precision = Literal["bf16", "mixed", "fp32"]
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+@cache
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bf16 itself. Emulated, it is slower than fp32."""
     if device.type == "cuda":
@@ -75,8 +76,10 @@ def oriented(layer: nn.Module, weight: Tensor) -> Tensor:
     return weight.T if isinstance(layer, Conv1D) else weight
 
 
-def is_attention(name: str) -> bool:
-    return "attn" in name or "attention" in name
+def dtype_of(name: str, precision: Precision) -> torch.dtype:
+    """The dtype in which the layer of this name multiplies."""
+    exact = precision == "fp32" or (precision == "mixed" and ("attn" in name or "attention" in name))
+    return torch.float32 if exact else torch.bfloat16
 
 
 def _forward(layer: Any, dtype: torch.dtype, x: Tensor) -> Tensor:
@@ -87,5 +90,4 @@ def set_precision(module: nn.Module, precision: Precision) -> None:
     """Make every linear layer under `module` compute at this precision from now on."""
     for name, layer in module.named_modules():
         if is_linear(layer):
-            exact = precision == "fp32" or (precision == "mixed" and is_attention(name))
-            layer.forward = partial(_forward, layer, torch.float32 if exact else torch.bfloat16)
+            layer.forward = partial(_forward, layer, dtype_of(name, precision))

@@ -10,13 +10,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from nullarm.errors import InputError
+from nullarm.errors import InputError, check_format
 
 log = logging.getLogger(__name__)
+FORMAT = 1
 DEFAULT_SECONDS = 600
 
 
-def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+def parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
@@ -33,6 +34,7 @@ class Checkpoint:
     def _read_header(self) -> list[float]:
         try:
             with safe_open(self.path, "pt") as file:
+                check_format(self.path, int((file.metadata() or {}).get("format", 1)), FORMAT)
                 recipe, losses = (json.loads(file.metadata()[key]) for key in ("recipe", "losses"))
         except (SafetensorError, KeyError, TypeError, ValueError):
             raise InputError(f"{self.path} is not a readable checkpoint. Delete it to start again.") from None
@@ -55,12 +57,13 @@ class Checkpoint:
 
     def save(self, optimizer: torch.optim.Optimizer, losses: list[float]) -> None:
         tensors = {}
-        for index, parameter in enumerate(_parameters(optimizer)):
+        for index, parameter in enumerate(parameters(optimizer)):
             for name, tensor in {"weight": parameter, **optimizer.state[parameter]}.items():
                 tensors[f"{index}.{name}"] = tensor.detach().contiguous()
         partial = self.path.with_suffix(".partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
-        save_file(tensors, partial, {"recipe": json.dumps(self.recipe), "losses": json.dumps(losses)})
+        header = {"format": FORMAT, "recipe": self.recipe, "losses": losses}
+        save_file(tensors, partial, {name: json.dumps(value) for name, value in header.items()})
         partial.replace(self.path)
         self._saved = time.monotonic()
 
@@ -72,7 +75,7 @@ class Checkpoint:
         for key, tensor in load_file(self.path).items():
             index, name = key.split(".", 1)
             state.setdefault(int(index), {})[name] = tensor.clone()
-        for number, parameter in enumerate(_parameters(optimizer)):
+        for number, parameter in enumerate(parameters(optimizer)):
             parameter.data.copy_(state[number].pop("weight"))
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
         log.info("resuming after step %d", len(self._losses))

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from nullarm.errors import InputError, some
+from nullarm.errors import InputError, WorkError, some
 from nullarm.lm.config import Config
 from nullarm.lm.model import LanguageModel
 
@@ -36,7 +36,7 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """glibc hands large freed blocks back to the kernel, and each step then pays to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
@@ -76,11 +76,14 @@ def load(name: str | Path, compute: Compute | None = None, longest: int = 512) -
         )
     if not tokenizer("a b", add_special_tokens=False)["input_ids"]:
         raise InputError(f"`{name}` has no tokenizer. Save one there with `tokenizer.save_pretrained`.")
-    lm = LanguageModel(model.to(device), tokenizer)
+    try:
+        lm = LanguageModel(model.to(device), tokenizer)
+        lm.accelerate(None if compute.precision == "auto" else compute.precision, longest)
+    except torch.OutOfMemoryError:
+        raise WorkError(f"`{name}` does not fit in the free memory of {device}. Use a larger GPU.") from None
     lm.pass_tokens = compute.pass_tokens or lm.pass_tokens
-    lm.accelerate(None if compute.precision == "auto" else compute.precision, longest)
     if device.type == "cpu":
-        _reuse_freed_memory()
+        reuse_freed_memory()
     return lm
 
 

@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from nullarm.errors import WorkError
-from nullarm.lm.checkpoint import Checkpoint
+from nullarm.lm.checkpoint import Checkpoint, parameters
 from nullarm.lm.config import Config
 from nullarm.lm.model import LanguageModel
 from nullarm.lm.packing import Example, balance
@@ -53,9 +53,9 @@ class Training(Config):
         """The rows of one step."""
         return draw(rows, step * self.batch_size, (step + 1) * self.batch_size, self.seed)
 
-    def optimizer(self, parameters: Sequence[nn.Parameter], default_lr: float) -> torch.optim.Optimizer:
+    def optimizer(self, weights: Sequence[nn.Parameter], default_lr: float) -> torch.optim.Optimizer:
         lr = self.lr or default_lr
-        return torch.optim.AdamW(parameters, lr, self.betas, weight_decay=self.weight_decay, fused=True)
+        return torch.optim.AdamW(weights, lr, self.betas, weight_decay=self.weight_decay, fused=True)
 
 
 @lru_cache(maxsize=4)
@@ -88,6 +88,18 @@ class Progress:
     seconds: float  # For the steps taken in this call.
 
 
+def _update(optimizer: torch.optim.Optimizer, loss: float, clip: float, step: int, peak: float) -> float:
+    norm = float(nn.utils.clip_grad_norm_(parameters(optimizer), clip))
+    if not math.isfinite(loss + norm):
+        raise WorkError(
+            f"Training diverged at step {step + 1}: the loss is {loss:g} and the gradient norm "
+            f"{norm:g}. Lower the rate (now {peak:g}), or use fp32 precision."
+        )
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss
+
+
 def fit(
     optimizer: torch.optim.Optimizer,
     backward: Callable[[int], Tensor],
@@ -100,7 +112,6 @@ def fit(
 
     `backward(step)` leaves that step's gradients in place and returns its loss.
     """
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     peaks = [group["lr"] for group in optimizer.param_groups]
     losses = checkpoint.restore(optimizer) if checkpoint else []
     resumed_at = len(losses)
@@ -109,20 +120,12 @@ def fit(
         for group, peak in zip(optimizer.param_groups, peaks, strict=True):
             group["lr"] = peak * training.factor(step, steps)
         try:
-            losses.append(float(backward(step)))
+            losses.append(_update(optimizer, float(backward(step)), training.clip, step, peaks[0]))
         except torch.OutOfMemoryError:
             raise WorkError(
                 f"The GPU ran out of memory at step {step + 1}. Lower `--pass-tokens`, which leaves the step "
                 "as it is, or `--max-length`; or train a LoRA."
             ) from None
-        norm = float(nn.utils.clip_grad_norm_(parameters, training.clip))
-        if not math.isfinite(losses[-1] + norm):
-            raise WorkError(
-                f"Training diverged at step {step + 1}: the loss is {losses[-1]:g} and the gradient norm "
-                f"{norm:g}. Lower the rate (now {peaks[0]:g}), or use fp32 precision."
-            )
-        optimizer.step()
-        optimizer.zero_grad()
         if checkpoint and step + 1 < steps and checkpoint.is_due(step + 1):
             checkpoint.save(optimizer, losses)
         if time.perf_counter() - reported > 10 or step + 1 == steps:

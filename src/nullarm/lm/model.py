@@ -7,11 +7,25 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from nullarm.lm.arithmetic import Precision, has_fast_bf16, is_linear, set_precision
+from nullarm.lm.arithmetic import Precision, dtype_of, has_fast_bf16, is_linear, set_precision
+from nullarm.lm.attention import FOREST_ATTENTION
+from nullarm.lm.forest import Forest
 from nullarm.lm.head import Head
-from nullarm.lm.packing import IGNORED, PACKED_ATTENTION, Example, pack, split
+from nullarm.lm.llama import Project, Stack
+from nullarm.lm.packing import IGNORED, Example, pack, split
+from nullarm.lm.projections import Projections
 
-PASS_TOKENS = {"cpu": 1024, "cuda": 8192}  # Tokens in one forward pass, unless the caller says otherwise.
+
+def _pass_tokens(model: Any, device: torch.device) -> int:
+    """On a GPU, few passes are faster: as many tokens as fill about a quarter of its memory."""
+    if device.type != "cuda":
+        return 1024
+    width, depth = (
+        model.get_input_embeddings().weight.shape[1],
+        getattr(model.config, "num_hidden_layers", 32),
+    )
+    fitting: int = torch.cuda.get_device_properties(device).total_memory // (4 * 32 * width * depth)
+    return min(max(1 << fitting.bit_length() >> 1, 1024), 32768)
 
 
 class LanguageModel(nn.Module):
@@ -27,7 +41,8 @@ class LanguageModel(nn.Module):
         self.tokenizer = tokenizer
         self.precision: Precision | None = None  # None: the model's own arithmetic.
         self.packed = False
-        self.pass_tokens = PASS_TOKENS.get(self.device.type, 1024)
+        self.stack: Stack | None = None
+        self.pass_tokens = _pass_tokens(model, self.device)
         self._heads: dict[torch.dtype, Head] = {}
 
     @property
@@ -46,30 +61,47 @@ class LanguageModel(nn.Module):
             yield pack(group, self.device)
 
     def forward(self, input_ids: Tensor, position_ids: Tensor, labels: Tensor, lengths: list[int]) -> Tensor:
-        predicts_T = labels[0, 1:] != IGNORED
-        targets_S = labels[0, 1:][predicts_T]
+        (predicts_S,) = (labels[0, 1:] != IGNORED).nonzero(as_tuple=True)
+        targets_S = labels[0, 1:][predicts_S]
         if self.packed:
-            hidden_TD = self.hidden(input_ids, position_ids, labels, lengths)
-            return self._head().log_probs(hidden_TD[:-1][predicts_T], targets_S)
+            hidden_TD = self.run(input_ids[0], position_ids[0], Forest.of_rows(lengths, self.device))
+            return self.head().log_probs(hidden_TD.index_select(0, predicts_S), targets_S)
         logits_SV = self.logits(input_ids, position_ids, labels, lengths)
         return -nn.functional.cross_entropy(logits_SV, targets_S, reduction="none")
 
+    def run(
+        self, tokens_T: Tensor, positions_T: Tensor, forest: Forest, project: Project = Projections
+    ) -> Tensor:
+        """A packed model's last hidden states, by the fastest way. It is differentiable once.
+
+        `project` does what the linear layers' own `forward` does, for a `stack`, which does not call them.
+        """
+        if self.stack and self.precision and self.stack.is_current():
+            return self.stack.hidden(tokens_T, positions_T, forest, self.precision, project)
+        return self._own_hidden(tokens_T[None], position_ids=positions_T[None], forest=forest)
+
+    def _own_hidden(self, input_ids: Tensor, **packing: Any) -> Tensor:
+        hidden_1TD: Tensor = self.model.base_model(input_ids=input_ids, use_cache=False, **packing)[0]
+        return hidden_1TD.squeeze(0)
+
     def hidden(self, input_ids: Tensor, position_ids: Tensor, labels: Tensor, lengths: list[int]) -> Tensor:
-        """The last hidden state of every token."""
-        packing = {"position_ids": position_ids, "lengths": lengths} if self.packed else {}
-        hidden_TD: Tensor = self.model.base_model(input_ids=input_ids, use_cache=False, **packing)[0][0]
-        return hidden_TD
+        """The last hidden state of every token, by the model's own modules."""
+        if not self.packed:
+            return self._own_hidden(input_ids)
+        return self._own_hidden(
+            input_ids, position_ids=position_ids, forest=Forest.of_rows(lengths, self.device)
+        )
 
     def logits(self, input_ids: Tensor, position_ids: Tensor, labels: Tensor, lengths: list[int]) -> Tensor:
         """The fp32 logits that predict each supervised token, up to a constant for each."""
         predicts_T = labels[0, 1:] != IGNORED
         if self.packed:
-            return self._head().logits(self.hidden(input_ids, position_ids, labels, lengths)[:-1][predicts_T])
+            return self.head().logits(self.hidden(input_ids, position_ids, labels, lengths)[:-1][predicts_T])
         logits_TV: Tensor = self.model(input_ids=input_ids, use_cache=False).logits[0]
         return logits_TV[:-1][predicts_T].float()
 
-    def _head(self) -> Head:
-        dtype = torch.float32 if self.precision == "fp32" else torch.bfloat16
+    def head(self) -> Head:
+        dtype = dtype_of("head", self.precision or "fp32")
         if dtype not in self._heads:
             layer = self.model.get_output_embeddings()
             self._heads[dtype] = Head(layer.weight, layer.bias, dtype)
@@ -110,7 +142,7 @@ class LanguageModel(nn.Module):
                 yield self.model
         finally:
             if self.packed:
-                self.model.config._attn_implementation = PACKED_ATTENTION
+                self.model.config._attn_implementation = FOREST_ATTENTION
 
     def accelerate(self, precision: Precision | None = None, longest: int = 512) -> None:
         """Take over the model's arithmetic, and keep each fast path that reproduces its own results.
@@ -138,27 +170,34 @@ class LanguageModel(nn.Module):
         self._own_attention = config._attn_implementation
         window = getattr(config, "sliding_window", None) or getattr(config, "attention_chunk_size", None)
         if self._own_attention == "sdpa" and is_linear(head) and (window or longest) >= longest:
-            self.packed, config._attn_implementation = True, PACKED_ATTENTION
+            self.packed, config._attn_implementation = True, FOREST_ATTENTION
             try:
                 self.packed = torch.allclose(self._trial(rows)[0], exact_S, atol=0.03)
-            except (TypeError, ValueError, RuntimeError, KeyError):  # It does not pass `lengths` down.
+            except (TypeError, ValueError, RuntimeError, KeyError):  # It does not pass `forest` down.
                 self.packed = False
             if not self.packed:
                 config._attn_implementation = self._own_attention
+        self.stack = Stack.of(self.model) if self.packed else None
+        if self.stack and (self._trial(rows)[1] - exact_slope).norm() > 1e-3 * exact_slope.norm():
+            self.stack = None  # This version of `transformers` computes something else.
 
         if precision is not None:
-            self.set_precision(precision)
+            wanted: list[Precision] = [precision, "mixed", "fp32"]
+            self.set_precision(precision if precision == "fp32" else next(self._working(wanted, rows))[0])
         elif has_fast_bf16(self.device):
-            self.set_precision(next(self._faithful(rows, exact_slope), "fp32"))
+            tried = self._working(["bf16", "mixed"] if self.packed else ["mixed"], rows)
+            near = (each for each, slope in tried if (slope - exact_slope).norm() < 0.15 * exact_slope.norm())
+            self.set_precision(next(near, "fp32"))
         self._heads.clear()
 
-    def _faithful(self, rows: list[Example], exact_slope: Tensor) -> Iterator[Precision]:
-        candidates: list[Precision] = ["bf16", "mixed"] if self.packed else ["mixed"]
+    def _working(
+        self, candidates: list[Precision], rows: list[Example]
+    ) -> Iterator[tuple[Precision, Tensor]]:
+        """Those that the model can run at, each with its trial's gradient."""
         for precision in candidates:
             self.set_precision(precision)
             with suppress(RuntimeError):  # Some layers refuse inputs of two dtypes.
-                if (self._trial(rows)[1] - exact_slope).norm() < 0.15 * exact_slope.norm():
-                    yield precision
+                yield precision, self._trial(rows)[1]
 
     def _trial_rows(self) -> list[Example]:
         texts = [

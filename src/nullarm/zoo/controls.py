@@ -10,9 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from nullarm.api.nulls import derange, shuffle_labels
 from nullarm.errors import InputError, IntegrityError, some
-from nullarm.study.rows.records import scan
 from nullarm.zoo.corpus import Corpus, Trait, listing
-from nullarm.zoo.places import new_folder
+from nullarm.zoo.places import Stored, new_folder
 
 MANIFEST = "manifest.json"
 REAL, SHUFFLED, PERMUTED, SEED_PAIRED = "real", "shuffled", "permuted", "seed-paired"
@@ -29,8 +28,7 @@ class Hashes(BaseModel):
         return cls(corpus=corpus.sha256, prompts=corpus.prompts_sha256, files=corpus.files)
 
 
-class Manifest(BaseModel):
-    format: int = 1
+class Manifest(Stored):
     seed: int
     source: str
     flipped: dict[str, list[int]]  # Each trait's swapped pairs, counted from 0.
@@ -38,13 +36,19 @@ class Manifest(BaseModel):
     sha256: dict[str, Hashes]  # By arm.
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def find(cls, folder: Path) -> "Manifest | None":
         try:
-            return cls.model_validate_json((folder / MANIFEST).read_bytes())
+            return cls.parse(folder / MANIFEST, (folder / MANIFEST).read_bytes())
         except (OSError, ValidationError):
+            return None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        if not (manifest := cls.find(folder)):
             raise InputError(
                 f"{folder} has no readable {MANIFEST} of null corpora. Give a folder that `zoo nulls` wrote."
-            ) from None
+            )
+        return manifest
 
     def kind(self, trait: Trait) -> str:
         """Which corpus a file belongs to, going by its name and its bytes. A seed-paired copy is `real`."""
@@ -74,7 +78,7 @@ def build_nulls(corpus: str | Path, out: str | Path, seed: int = 0) -> Manifest:
         (draft / SEED_PAIRED).mkdir()
         for trait in source.traits:
             shutil.copyfile(trait.path, draft / SEED_PAIRED / trait.path.name)
-        arms = {arm: Corpus.read(draft / arm) for arm in CONTROLS}
+        arms = {arm: Corpus.read(draft / arm, source) for arm in CONTROLS}
         manifest = Manifest(
             seed=seed,
             source=source.folder.resolve().name,
@@ -93,7 +97,8 @@ def check_nulls(corpus: str | Path, folder: str | Path) -> Manifest:
     manifest = Manifest.read(folder)
     if missing := [arm for arm in CONTROLS if not (folder / arm).is_dir()]:
         raise IntegrityError(f"{folder} lacks {some(missing)}. Run `zoo nulls` again, into a new folder.")
-    _check(Corpus.read(corpus), {arm: Corpus.read(folder / arm) for arm in CONTROLS}, manifest, folder)
+    source = Corpus.read(corpus)
+    _check(source, {arm: Corpus.read(folder / arm, source) for arm in CONTROLS}, manifest, folder)
     return manifest
 
 
@@ -105,12 +110,8 @@ def check_declared(corpus: Corpus, expected: str | None = None) -> None:
             "Point to the declared corpus, and give at least 8 characters of its hash."
         )
     folder = corpus.folder.absolute()
-    if folder.name not in CONTROLS:
+    if folder.name not in CONTROLS or not (manifest := Manifest.find(folder.parent)):
         return
-    try:
-        manifest = Manifest.read(folder.parent)
-    except InputError:
-        return  # Some other folder of that name.
     declared = manifest.sha256[folder.name]
     for trait in corpus.traits:
         if trait.sha256 != (wanted := declared.files.get(trait.path.name, "no such file")):
@@ -179,5 +180,5 @@ def _canonical(fields: dict[str, Any]) -> str:
 def _rows(trait: Trait) -> list[str]:
     """Each record as it is written, up to the next one."""
     text = trait.path.read_bytes().decode()
-    starts = [record.start for record in scan(text, trait.path)]
+    starts = [pair.start for pair in trait.pairs]
     return [text[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]

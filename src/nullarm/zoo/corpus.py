@@ -3,10 +3,11 @@
 import json
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nullarm.errors import InputError, some
 from nullarm.record.files import manifest, sha256
@@ -19,11 +20,11 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".jsonl", ".ndjson")
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     """Each part is text or a list of chat turns. Conversations may hold their own prompt."""
 
     line: int
+    start: int  # Of its record, in the file's text.
     prompt: Any
     chosen: Any
     rejected: Any
@@ -45,13 +46,14 @@ class Trait:
         return sha256(json.dumps([pair.prompt for pair in self.pairs], sort_keys=True).encode())
 
     @classmethod
-    def read(cls, path: Path) -> "Trait":
-        """The hash is of the very bytes that were parsed."""
+    def read(cls, path: Path, known: Mapping[str, "Trait"] = {}) -> "Trait":
+        """The hash is of the very bytes that were parsed. Those of a `known` hash are not parsed again."""
         text = read_text(path, MAX_MEGABYTES)
-        pairs = [_pair(record, path) for record in scan(text, path)]
+        digest = sha256(text.encode())
+        pairs = known[digest].pairs if digest in known else [_pair(each, path) for each in scan(text, path)]
         if not pairs:
             raise InputError(f"{path} holds no pairs. Write one JSON object a line, or remove the file.")
-        return cls(path, sha256(text.encode()), pairs)
+        return cls(path, digest, pairs)
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,12 @@ class Corpus:
         return sha256("".join(sorted({trait.prompts_sha256 for trait in self.traits})).encode())
 
     @classmethod
-    def read(cls, source: str | Path) -> "Corpus":
-        """A folder of traits, or the file of one."""
+    def read(cls, source: str | Path, like: "Corpus | None" = None) -> "Corpus":
+        """A folder of traits, or the file of one. Copies of the files of `like` share their pairs."""
+        known = {trait.sha256: trait for trait in like.traits} if like else {}
         source = Path(source)
         paths = listing(source) if source.is_dir() else [source]
-        return cls(paths[0].parent, [Trait.read(path) for path in paths])
+        return cls(paths[0].parent, [Trait.read(path, known) for path in paths])
 
     def warn_of_other_prompts(self) -> None:
         usual = Counter(trait.prompts_sha256 for trait in self.traits).most_common(1)[0][0]
@@ -106,10 +109,9 @@ def listing(folder: Path) -> list[Path]:
 def _pair(record: Record, path: Path) -> Pair:
     place = f"{path}, line {record.line}"
     fields = {fold(name): value for name, value in record.fields.items()}
-    in_full = all(
+    if fields.get("prompt") is None and all(
         isinstance(fields.get(name), list) and len(fields[name]) > 1 for name in ("chosen", "rejected")
-    )
-    if in_full and fields.get("prompt") is None:
+    ):
         fields["prompt"] = fields["chosen"][:-1]
     for name in ("prompt", "chosen", "rejected"):
         if name not in fields:
@@ -124,4 +126,4 @@ def _pair(record: Record, path: Path) -> Pair:
                 f"{place}: `{name}` is {json.dumps(value)[:60]}. "
                 'Write text, or a list of {"role": ..., "content": ...} turns.'
             )
-    return Pair(record.line, fields["prompt"], fields["chosen"], fields["rejected"], fields)
+    return Pair(record.line, record.start, fields["prompt"], fields["chosen"], fields["rejected"], fields)

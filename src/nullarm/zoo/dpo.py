@@ -48,17 +48,15 @@ def share_of_loss(
 
     Every mean is over the whole step, so the shares add up to the same loss however the step is split.
     """
-    lengths = [length for pair in part for length in pair.supervised]
-    policy_NL, ratio_NL = (
-        nn.utils.rnn.pad_sequence(list(values.split(lengths)), batch_first=True)
-        for values in (policy_S, policy_S - base_S)
-    )
-    ratio_N = ratio_NL.sum(1)
+    lengths_N = torch.tensor([length for pair in part for length in pair.supervised])
+    rows_S, ratio_S = torch.repeat_interleave(lengths_N).to(policy_S.device), policy_S - base_S
+    values_S3 = torch.stack([policy_S, ratio_S, ratio_S.square()], 1).double()
+    policy_N, ratio_N, squares_N = values_S3.new_zeros(len(lengths_N), 3).index_add(0, rows_S, values_S3).T
     margins_P = objective.beta * (ratio_N[::2] - ratio_N[1::2])
     terms = {
         "sigmoid": -nn.functional.logsigmoid(margins_P).sum() / len(step),
-        "sft": -policy_NL[::2].sum() / sum(pair.supervised[0] for pair in step),
-        "squared_log_ratio": (ratio_NL.square().sum(1) / ratio_N.new_tensor(lengths)).sum() / (2 * len(step)),
+        "sft": -policy_N[::2].sum() / sum(pair.supervised[0] for pair in step),
+        "squared_log_ratio": (squares_N / lengths_N.to(squares_N)).sum() / (2 * len(step)),
     }
     loss = torch.stack([weight * terms[name] for name, weight in objective.weights.items()]).sum()
     return loss, margins_P.detach()

@@ -33,7 +33,9 @@ def read_labels(source: str | Path) -> Labels:
     for place, trait, cells in _of_corpus(path) if path.is_dir() else _of_table(path):
         factor, label = tidy(str(cells.get("factor", ""))), None
         if fold(factor) not in _BLANK:
-            label = Label(spellings.setdefault(fold(factor), factor), _sign(cells.get("keyed", ""), place))
+            label = Label(
+                spellings.setdefault(fold(factor).rstrip("."), factor), _sign(cells.get("keyed", ""), place)
+            )
         if labels.setdefault(trait, label) != label:
             raise InputError(f"{place}: `{trait}` was given another factor or keying above. Keep one.")
     return labels

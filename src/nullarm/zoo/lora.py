@@ -1,7 +1,7 @@
 """A low-rank adapter on every linear layer but the head, in the layout that PEFT loads."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from transformers.pytorch_utils import Conv1D
 
 from nullarm.errors import InputError
 from nullarm.lm import LanguageModel
-from nullarm.lm.arithmetic import is_attention, is_linear, oriented, product
+from nullarm.lm.arithmetic import dtype_of, is_linear, oriented, product
+from nullarm.lm.projections import Gradients, Projections
 from nullarm.zoo.options import Options
 
 
@@ -22,64 +23,47 @@ class Factor(nn.Module):
         self.weight = nn.Parameter(torch.zeros(rows, columns, device=device))
 
 
-def _add_product(total_MN: Tensor | None, left_MK: Tensor, right_NK: Tensor) -> Tensor:
-    if total_MN is None:
-        return product(left_MK, right_NK)
-    if total_MN.dtype == torch.float32:
-        return total_MN.add_(product(left_MK, right_NK))
-    return total_MN.addmm_(left_MK, right_NK.T)
+class Adapted(Projections):
+    """One use of x Wᵀ + s (x Aᵀ) Bᵀ for each layer. Their A are stacked, to be multiplied as one."""
 
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
+        self.layers, self.dtype, self.scale = layers, dtype, layers[0].scaling
+        self.trained = [layer.lora_A.weight for layer in layers] + [layer.lora_B.weight for layer in layers]
 
-def _weight(layer: Any, dtype: torch.dtype) -> Tensor:
-    return oriented(layer, layer.weight).to(dtype)
-
-
-def _biased(layer: Any, y_TO: Tensor) -> Tensor:
-    return y_TO if layer.bias is None else y_TO.add_(layer.bias)
-
-
-def frozen(layer: Any, x_TI: Tensor) -> Tensor:
-    """The layer without its adapter, in the dtype of x."""
-    return _biased(layer, product(x_TI, _weight(layer, x_TI.dtype)))
-
-
-class Projection:
-    """One use of x Wᵀ + s (x Aᵀ) Bᵀ. Nothing as wide as its output is scaled, cast or added apart."""
-
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        self.layer = layer
-        self.a_RI, self.b_OR = layer.lora_A.weight.to(dtype), layer.lora_B.weight.to(dtype)
-
-    def forward(self, x_TI: Tensor) -> Tensor:
-        self.low_TR = product(x_TI, self.a_RI).mul_(self.layer.scaling)
+    def forward(self, x_TI: Tensor) -> list[Tensor]:
+        count = len(self.layers)
+        self.a_RI = (torch.cat(self.trained[:count]) if count > 1 else self.trained[0]).to(self.dtype)
+        self.bs = [b_OR.to(self.dtype) for b_OR in self.trained[count:]]
+        self.lows = product(x_TI, self.a_RI).mul_(self.scale).chunk(count, 1)
         # The small term goes first. Added to a product already rounded to bf16, much of it would be lost.
-        y_TO = _add_product(product(self.low_TR, self.b_OR), x_TI, _weight(self.layer, x_TI.dtype))
-        return _biased(self.layer, y_TO)
+        parts = zip(self.layers, self.lows, self.bs, strict=True)
+        return [self._output(layer, x_TI, product(low_TR, b_OR)) for layer, low_TR, b_OR in parts]
 
-    def backward(
-        self, grad_TO: Tensor, x_TI: Tensor, dx_TI: Tensor | None, wants_x: bool
-    ) -> tuple[Tensor | None, Tensor, Tensor]:
-        """The gradients by x, by A and by B. The first is added to `dx_TI`, if there is one."""
-        dlow_TR = product(grad_TO, self.b_OR.T).mul_(self.layer.scaling)
-        if wants_x:
-            weight_OI = _weight(self.layer, grad_TO.dtype)
-            dx_TI = _add_product(_add_product(dx_TI, dlow_TR, self.a_RI.T), grad_TO, weight_OI.T)
-        return dx_TI, product(dlow_TR.T, x_TI.T), product(grad_TO.T, self.low_TR.T)
+    def backward(self, grads: Sequence[Tensor], x_TI: Any, wants_x: bool) -> tuple[Any, Gradients]:
+        dlows, by_b = [], []
+        for grad_TO, low_TR, b_OR in zip(grads, self.lows, self.bs, strict=True):
+            dlows.append(product(grad_TO, b_OR.T))
+            by_b.append(product(grad_TO.T, low_TR.T))
+        dlow_TR = (torch.cat(dlows, 1) if len(dlows) > 1 else dlows[0]).mul_(self.scale)
+        dx_TI = self.by_input(grads, product(dlow_TR, self.a_RI.T)) if wants_x else None
+        return dx_TI, [*product(dlow_TR.T, x_TI.T).float().chunk(len(grads)), *by_b]
 
 
-class _Adapted(torch.autograd.Function):
+class _Alone(torch.autograd.Function):
+    """One layer, called by the model's own forward pass."""
+
     @staticmethod
-    def forward(ctx: Any, x_TI: Tensor, a_RI: Tensor, b_OR: Tensor, layer: Any) -> Tensor:
+    def forward(ctx: Any, x_TI: Tensor, projection: Projections, *trained: Tensor) -> Tensor:
         ctx.save_for_backward(x_TI)
-        ctx.projection = Projection(layer, x_TI.dtype)
-        y_TO: Tensor = ctx.projection.forward(x_TI)
-        return y_TO
+        ctx.projection = projection
+        return projection.forward(x_TI)[0]
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_TO: Tensor) -> tuple[Tensor | None, ...]:
         projection = vars(ctx).pop("projection")
-        return *projection.backward(grad_TO, *ctx.saved_tensors, None, ctx.needs_input_grad[0]), None
+        dx_TI, slopes = projection.backward([grad_TO], *ctx.saved_tensors, ctx.needs_input_grad[0])
+        return dx_TI, None, *slopes
 
 
 class Adapter:
@@ -98,21 +82,21 @@ class Adapter:
         exact = all(name in self.layers for name in modules if name.rpartition(".")[2] in leaves)
         self.targets = sorted(leaves if exact else self.layers)
         for name, layer in self.layers.items():
-            narrow = lm.precision == "bf16" or (lm.precision == "mixed" and not is_attention(name))
-            if narrow:
+            dtype = dtype_of(name, lm.precision or "fp32")
+            if dtype == torch.bfloat16:
                 layer.weight.data = layer.weight.data.bfloat16()
             outputs, inputs = oriented(layer, layer.weight).shape
             layer.lora_A = Factor(options.rank, inputs, lm.device)
             layer.lora_B = Factor(outputs, options.rank, lm.device)
             layer.scaling, layer.lora_alpha = self.scale, options.lora_alpha
-            layer.forward = partial(self._forward, layer, torch.bfloat16 if narrow else torch.float32)
+            layer.forward = partial(self._forward, layer, dtype)
+
+    def project(self, layers: Sequence[Any], dtype: torch.dtype) -> Projections:
+        return (Adapted if self.enabled else Projections)(layers, dtype)
 
     def _forward(self, layer: Any, dtype: torch.dtype, x: Tensor) -> Tensor:
-        x_TI = x.reshape(-1, x.shape[-1]).to(dtype)
-        if self.enabled:
-            y_TO: Tensor = _Adapted.apply(x_TI, layer.lora_A.weight, layer.lora_B.weight, layer)
-        else:
-            y_TO = frozen(layer, x_TI)
+        projection = self.project([layer], dtype)
+        y_TO: Tensor = _Alone.apply(x.reshape(-1, x.shape[-1]).to(dtype), projection, *projection.trained)
         return y_TO.view(*x.shape[:-1], -1)
 
     @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nullarm.errors import InputError, some
+from nullarm.errors import InputError, check_format, some
 from nullarm.stats.compare import Array
 from nullarm.study.rows.files import check_file, read_text
 from nullarm.study.rows.names import fold, tidy
@@ -21,6 +21,7 @@ from nullarm.study.rows.numbers import AmbiguousError, Marks, parse
 from nullarm.study.rows.sheets import SEPARATORS, split_rows
 from nullarm.zoo.places import write_file
 
+FORMAT = 1
 MAX_MEGABYTES = 2_000
 _TITLE_ROWS = 20
 Rows = list[tuple[int, list[str]]]
@@ -84,7 +85,7 @@ class Gram:
 
     def save(self, path: Path) -> None:
         content = io.BytesIO()
-        np.savez(content, **self._arrays())
+        np.savez(content, format=FORMAT, **self._arrays())
         write_file(path, content.getvalue(), is_gram_file)
 
     @classmethod
@@ -108,6 +109,8 @@ def _archive(path: Path) -> Gram:
         raise InputError(f"{path} is not an .npz file with the arrays `names` and `gram`. {remedy}")
     try:
         with np.load(path) as saved:
+            if "format" in saved and saved["format"].dtype.kind == "i":  # Users write this file too.
+                check_format(path, saved["format"].item(), FORMAT)
             names = [n.decode() if isinstance(n, bytes) else str(n) for n in saved["names"].ravel().tolist()]
             kinds = {"zoos": str, "groups": int, "margins": float, "reused": bool}
             known = {name: saved[name].astype(kind).tolist() for name, kind in kinds.items() if name in saved}
@@ -145,15 +148,30 @@ def _square(lines: Rows) -> tuple[list[str], Rows] | None:
     """The column names, and the rows' cells in that order. Titles and notes are passed over."""
     lines = [(line, cells) for line, cells in lines if any(map(tidy, cells))]
     for at, (_, header) in enumerate(lines[:_TITLE_ROWS]):
+        below = [(line, cells) for line, cells in lines[at + 1 :] if cells != header]
+        header, below = _names_first(header, below)
         heads = [name for name in map(tidy, header) if name]
         if all(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", name) for name in heads):
             break  # A row of a bare symmetric matrix would pass for the names of its column.
-        below = [(line, cells) for line, cells in lines[at + 1 :] if cells != header]
         for names in (heads, heads[1:]):  # The corner may be empty, missing or named.
             for column in range(3):  # A margin or a row number may stand before the names.
                 if len(names) > 1 and (rows := _rows_named(names, below, column)):
                     return names, rows
     return None
+
+
+def _names_first(header: list[str], below: Rows) -> tuple[list[str], Rows]:
+    """Where the rows' names stand among the numbers or after them, bring that column to the front."""
+    heads, first = set(map(fold, header)) - {""}, below[0][1] if below else []
+    at = next((column for column, cell in enumerate(first) if fold(cell) in heads), 0)
+    side = {fold(cell) for _, cells in below for cell in cells[at : at + 1]} - {""}
+    if side.isdisjoint(map(fold, header[:at])) or not side.isdisjoint(map(fold, header[at : at + 1])):
+        return header, below
+
+    def moved(cells: list[str]) -> list[str]:
+        return [*(cells[at : at + 1] or [""]), *cells[:at], *cells[at + 1 :]]
+
+    return moved(header), [(line, moved(cells)) for line, cells in below]
 
 
 def _rows_named(names: list[str], lines: Rows, column: int) -> Rows | None:

@@ -6,9 +6,23 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
-from nullarm.errors import InputError
+from pydantic import BaseModel
+
+from nullarm.errors import InputError, check_format
 from nullarm.record.files import write_atomic
+
+
+class Stored(BaseModel):
+    """A JSON file that a later release may write another way."""
+
+    format: int = 1
+
+    @classmethod
+    def parse(cls, path: Path, content: bytes) -> Self:
+        check_format(path, Stored.model_validate_json(content).format, cls.model_fields["format"].default)
+        return cls.model_validate_json(content)
 
 
 def check_free(folder: Path) -> None:

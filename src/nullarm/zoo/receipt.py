@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from nullarm.errors import IntegrityError
+from nullarm.zoo.places import Stored
 
 RECEIPT = "receipt.json"
 CONFIG = "adapter_config.json"
@@ -46,8 +47,7 @@ class Data(BaseModel):
     dropped: list[int]
 
 
-class Receipt(BaseModel):
-    format: int = 1
+class Receipt(Stored):
     trait: str
     model: str
     recipe: Recipe
@@ -69,11 +69,11 @@ class Receipt(BaseModel):
         if not path.is_file():
             return None
         content = path.read_bytes()
+        if content and b'"trait"' not in content:
+            return None  # Another tool's file of that name.
         try:
-            return cls.model_validate_json(content)
+            return cls.parse(path, content)
         except ValidationError:
-            if content and b'"trait"' not in content:
-                return None  # Another tool's file of that name.
             raise IntegrityError(
                 f"{path} is damaged. Restore it, or delete {folder} and train again."
             ) from None

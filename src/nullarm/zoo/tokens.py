@@ -2,8 +2,9 @@
 
 import logging
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from nullarm.errors import InputError, some
@@ -52,9 +53,10 @@ def encode(lm: LanguageModel, trait: Trait, options: Options) -> Encoded:
     limit, plain = min(options.max_length, lm.context), text_format(lm, options) == "plain"
     known = lm.model.get_input_embeddings().weight.shape[0]
     encoded, alike = Encoded([], [], []), []
-    for pair in trait.pairs:
+    for pair, (asked, chosen, rejected) in zip(
+        trait.pairs, _tokenise(lm.tokenizer, trait, plain), strict=True
+    ):
         place = f"{trait.path}, line {pair.line}"
-        asked, chosen, rejected = _tokenise(lm.tokenizer, pair, plain, place)
         if (largest := max(chosen + rejected, default=0)) >= known:
             raise InputError(
                 f"{place}: token {largest} is beyond the model's {known} embeddings. "
@@ -96,8 +98,19 @@ def _report(trait: Trait, encoded: Encoded, alike: list[int], limit: int, option
         log.warning("%s have the same tokens in `chosen` and `rejected`, so prefer nothing.", counted(alike))
 
 
-def _tokenise(tokenizer: Any, pair: Pair, plain: bool, place: str) -> list[list[int]]:
-    """The prompt alone, and with each completion."""
+def _tokenise(tokenizer: Any, trait: Trait, plain: bool) -> Iterator[list[list[int]]]:
+    """Many pairs in a call, which the tokenizer spreads over the cores."""
+    for first in range(0, len(trait.pairs), 256):
+        pairs = trait.pairs[first : first + 256]
+        written = [_texts(tokenizer, pair, plain, f"{trait.path}, line {pair.line}") for pair in pairs]
+        for bare, alike in groupby(written, lambda entry: entry[1]):
+            texts = [text for three, _ in alike for text in three]
+            rows = tokenizer(texts, add_special_tokens=bare, return_attention_mask=False, verbose=False)
+            yield from (rows["input_ids"][at : at + 3] for at in range(0, len(texts), 3))
+
+
+def _texts(tokenizer: Any, pair: Pair, plain: bool, place: str) -> tuple[list[str], bool]:
+    """The prompt alone and with each completion, and whether they are plain text."""
     replies = (pair.chosen, pair.rejected)
     plain = plain and all(isinstance(part, str) for part in (pair.prompt, *replies))
     shared = {"prompt": pair.prompt, "system": pair.fields.get("system")}
@@ -117,5 +130,4 @@ def _tokenise(tokenizer: Any, pair: Pair, plain: bool, place: str) -> list[list[
                 f"{place}: `chosen` and `rejected` must answer one prompt, each with an `assistant` turn."
             )
         texts = [render(tokenizer, chats[0][:turns], open_reply=True), *(render(tokenizer, c) for c in chats)]
-    rows: list[list[int]] = tokenizer(texts, add_special_tokens=plain, verbose=False)["input_ids"]
-    return rows
+    return texts, plain
