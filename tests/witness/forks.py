@@ -3,8 +3,10 @@
 import gc
 import multiprocessing
 import os
+import sys
 import tempfile
 import textwrap
+import types
 from pathlib import Path
 
 from nullarm import probe
@@ -27,7 +29,9 @@ def _child(watch, code, names, watched):
     torch.default_generator.seed()  # Forks share a state, which would make unseeded code look seeded.
     if watched:
         probe.start(watch)
-    exec(code, {"__name__": "script", **names})
+    script = sys.modules["script"] = types.ModuleType("script")  # torch.compile may import it.
+    vars(script).update(names)
+    exec(code, vars(script))
     probe.finish()
 
 
