@@ -82,6 +82,15 @@ for inputs, targets in zip(x.split(8), y.split(8)):
     assert see(refilled).facts["order"] == see("train()").facts["order"]
 
 
+def test_an_empty_tensor_in_a_batch_hides_nothing(see):
+    seen = see("""
+model.forward = lambda rows, extra: model[0](rows)
+model(x, torch.empty(32, 0)).square().mean().backward()
+optimizer.step()
+""")
+    assert {"data", "order"} <= seen.facts.keys()
+
+
 def test_token_data_ignores_padding_and_packing(see):
     code = """
 from transformers import DataCollatorWithFlattening, LlamaConfig, LlamaForCausalLM

@@ -43,7 +43,7 @@ def pick(args: tuple[Any, ...], kwargs: dict[str, Any], kind: type) -> Batch | N
     if _is_tokens(first):
         mask, positions = (t if t is not None and t.shape == first.shape else None for t in (mask, positions))
         return (first, (), mask, positions if mask is None else None, labels)
-    others = tuple(t for t in tensors[1:] if t.grad_fn is None and len(t) == len(first))
+    others = tuple(t for t in tensors[1:] if t.grad_fn is None and len(t) == len(first) and t.numel())
     return (first, others, None, None, labels)
 
 
