@@ -1,6 +1,6 @@
-"""What watching costs: `python benchmarks/probe.py [step] [parts] [inside] [lm] [billion] [rules]`.
+"""What watching costs: `python benchmarks/probe.py [step] [parts] [inside] [lm] [billion] [rules] [gpu]`.
 
-Every figure is CPU time of one thread, which other work on the machine disturbs less than the clock. The
+All but `gpu` take CPU time of one thread, which other work on the machine disturbs less than the clock. The
 watched and unwatched versions take turns, and the probe's final report is counted as part of its cost.
 """
 
@@ -15,31 +15,32 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from unittest.mock import patch
 
 from nullarm import probe, rules
 from nullarm.probe import hooks
 
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ |= {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 def scratch() -> probe.Watch:
     return probe.Watch(tempfile.mkdtemp(), os.getcwd(), tempfile.mkdtemp())
 
 
-def forked(work: Callable[[], None], watched: bool) -> float:
-    """CPU seconds of `work` in a fresh copy of this process, so that unwatched means unpatched."""
+def forked(work: Callable[[], None], watched: bool, clock=time.process_time, warm=lambda: None) -> float:
+    """Seconds of `work` in a fresh copy of this process, so that unwatched means unpatched."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
-        watch = scratch()
-        began = time.process_time()
+        warm()
+        watch, began = scratch(), clock()
         if watched:
             probe.start(watch)
         work()
         if watched:
             probe.finish()
             assert "order" in probe.collect(watch).facts
-        os.write(writer, str(time.process_time() - began).encode())
+        os.write(writer, str(clock() - began).encode())
         os._exit(0)
     os.close(writer)
     os.waitpid(child, 0)
@@ -47,11 +48,11 @@ def forked(work: Callable[[], None], watched: bool) -> float:
         return float(result.read())
 
 
-def compare(work: Callable[[], None], repeats: int) -> tuple[list[float], list[float]]:
+def compare(work: Callable[[], None], repeats: int, **timing) -> tuple[list[float], list[float]]:
     times: dict[bool, list[float]] = {False: [], True: []}
     for repeat in range(repeats):
         for watched in (False, True) if repeat % 2 else (True, False):
-            times[watched].append(forked(work, watched))
+            times[watched].append(forked(work, watched, **timing))
     return times[False], times[True]
 
 
@@ -201,6 +202,34 @@ def billion() -> None:
     print(f"{size / 1e9:.2f} billion parameters: {added:.1f} s added")
 
 
+def gpu() -> None:
+    """By the clock, on LoRA training of a model with SmolLM2-135M's shape. Starting CUDA is left out."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    def train(steps: int) -> None:
+        with torch.device("cuda"):
+            config = LlamaConfig(vocab_size=49152, hidden_size=576, intermediate_size=1536, **depth)
+            model = get_peft_model(
+                LlamaForCausalLM(config).bfloat16(), LoraConfig(target_modules="all-linear")
+            )
+            batches = torch.randint(49152, (steps, 8, 512))
+        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-4, fused=True)
+        for ids in batches:
+            optimizer.zero_grad()
+            model(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+            optimizer.step()
+        torch.cuda.synchronize()
+
+    depth = {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+    for steps, repeats in ((20, 2), (200, 1)):
+        work = partial(train, steps)
+        plain, watched = compare(work, repeats, clock=time.perf_counter, warm=partial(train, 2))
+        pairs = ", ".join(f"{a:.2f} s and {b:.2f} s" for a, b in zip(plain, watched, strict=True))
+        print(f"GPU, {steps} steps, unwatched and watched: {pairs}", flush=True)
+
+
 def judge() -> None:
     watch = scratch()
     script = (
@@ -241,4 +270,4 @@ if __name__ == "__main__":
         "rules": judge,
     }
     for name in sys.argv[1:] or benchmarks:
-        benchmarks[name]()
+        (benchmarks | {"gpu": gpu})[name]()

@@ -42,8 +42,8 @@ def command(*words):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def factors(adapter, shape):
-    rng = np.random.default_rng([adapter, *shape])
+def factors(adapter, shape, seed=0):
+    rng = np.random.default_rng([adapter, *shape, seed])
     return rng.random((RANK, shape[1]), np.float32) - 0.5, rng.random((shape[0], RANK), np.float32) - 0.5
 
 
@@ -54,13 +54,14 @@ def row_by_row(a_RI, b_RO, rows):
     return np.array([np.asarray(each.sum(0).reshape(-1, RANK).sum(1)) for each in terms], float)
 
 
-def gram(args, folder):
-    modules = {f"layers.{n}.{name}": shape for n in range(args.layers) for name, shape in LAYER.items()}
+def write_adapters(folder, count, layers, seed=0):
+    """Returns how many modules of each shape an adapter has."""
+    modules = {f"layers.{n}.{name}": shape for n in range(layers) for name, shape in LAYER.items()}
     modules = modules or {"down": LAYER["down"]}
     shapes = Counter(modules.values())
-    for adapter in range(args.adapters):
-        (home := folder / "zoo" / f"{adapter:05}").mkdir(parents=True)
-        drawn = {shape: factors(adapter, shape) for shape in shapes}
+    for adapter in range(count):
+        (home := folder / f"{adapter:05}").mkdir(parents=True)
+        drawn = {shape: factors(adapter, shape, seed) for shape in shapes}
         tensors = {
             f"base_model.model.{module}.lora_{letter}.weight": matrix
             for module, shape in modules.items()
@@ -68,8 +69,13 @@ def gram(args, folder):
         }
         save_file(tensors, home / "adapter_model.safetensors")
         (home / "adapter_config.json").write_text(json.dumps({"r": RANK, "lora_alpha": RANK}))
+    return shapes
+
+
+def gram(args, folder):
+    shapes = write_adapters(folder / "zoo", args.adapters, args.layers)
     seconds, peak = command("gram", folder / "zoo", "--out", folder / "gram.npz")
-    print(f"{args.adapters} adapters, {len(modules)} modules: {seconds:.1f} s, {peak:.0f} MB", flush=True)
+    print(f"{args.adapters} adapters, {shapes.total()} modules: {seconds:.1f} s, {peak:.0f} MB", flush=True)
 
     import torch  # Only now, so that the command above did not start as a copy of a large process.
 
@@ -92,9 +98,9 @@ def gram(args, folder):
     print(f"largest difference, over the largest entry: {error:.1e}")
 
 
-def decompose(args, folder):
+def write_matrix(folder, count, seed=0):
     """Five factors, and three quarters of the traits labelled, as in the source study."""
-    rng, count = np.random.default_rng(0), args.adapters
+    rng = np.random.default_rng(seed)
     labelled, names = round(count * 100 / 134), [f"trait{n}" for n in range(count)]
     factor_N, keyed_N = np.arange(count) % 5, rng.choice([-1, 1], count)
     axes = rng.normal(size=(6, 2000))
@@ -102,6 +108,10 @@ def decompose(args, folder):
     np.savez(folder / "gram.npz", names=names, gram=vectors @ vectors.T, margins=rng.random(count))
     rows = (f"{names[n]},factor{factor_N[n]},{keyed_N[n]}\n" for n in range(labelled))
     (folder / "labels.csv").write_text("trait,factor,keyed\n" + "".join(rows))
+
+
+def decompose(args, folder):
+    write_matrix(folder, count := args.adapters)
     for title, extra in (("JSON", []), ("JSON and the page", ["--report", folder / "zoo.html"])):
         seconds, peak = command(
             "decompose", folder / "gram.npz", "--labels", folder / "labels.csv", "--json", *extra

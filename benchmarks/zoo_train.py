@@ -1,128 +1,82 @@
 """`zoo train` beside TRL's `DPOTrainer`: pairs a second, peak memory, and bf16's distance from fp32.
 
-    python benchmarks/zoo_train.py sweep      # TRL under each of its settings
     python benchmarks/zoo_train.py speed      # one adapter, on short and long pairs at ranks 8 and 64
     python benchmarks/zoo_train.py study      # the four arms of two traits
     python benchmarks/zoo_train.py fidelity
 
-Every timing is a fresh process on one thread, in CPU seconds, and the two trainers take turns. Loading the
+`turns.py` says what is timed, and `zoo_peer.py` what the settings that `--against` takes mean. Loading the
 model is timed for neither. TRL's time is `train()` alone; ours includes tokenising and saving as well.
 """
 
 import argparse
-import json
-import os
-import resource
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
+import turns
 import zoo_peer as peer
 
-# The fastest in `sweep`. TRL also runs with glibc's thresholds raised, which our trainer does for itself.
-BEST = {"short": {"micro": 8, "attention": "eager"}, "long": {"micro": 1, "attention": "eager"}}
-MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+BEST = {"short": "sdpa", "long": "sdpa"} if turns.GPU else {"short": "8-eager", "long": "1-eager"}
 TRAITS = 2
 
 
-def our_trainer(rank, **options):
+def our_trainer(args, rank, **options):
     from nullarm.zoo.training import Options, Trainer
 
-    return Trainer(peer.MODEL, Options(rank=rank, batch_size=peer.BATCH, **options))
+    return Trainer(args.model, Options(rank=rank, batch_size=args.batch_size, **options))
 
 
-def timed(work):
-    began = time.process_time()
-    work()
-    return time.process_time() - began
-
-
-def time_trl(folder, length, rank, count, study=False, **settings):
+def write_arms(args, length, folder):
+    """Each arm's corpus, with the seed that it is trained from."""
     from nullarm import zoo
     from nullarm.zoo.corpus import Corpus
 
-    if not study:
-        return timed(peer.trainer(peer.pairs(length, count), rank, **settings).train)
-    zoo.build_nulls(write_corpus(folder, length, count, TRAITS), folder / "nulls")
-    arms = [folder / "corpus", *(folder / "nulls" / arm for arm in ("shuffled", "permuted", "seed-paired"))]
-    traits = [trait for arm in arms for trait in Corpus.read(arm).traits]
-    return sum(
-        timed(peer.trainer([p.fields for p in trait.pairs], rank, **settings).train) for trait in traits
-    )
+    study = args.what == "study"
+    for number in range(TRAITS if study else 1):
+        peer.write(folder / "real" / f"trait{number}.jsonl", peer.pairs(length, args.pairs, number))
+    if study:
+        zoo.build_nulls(folder / "real", folder / "nulls")
+    arms = {"real": 0} | ({"nulls/shuffled": 0, "nulls/permuted": 0, "nulls/seed-paired": 1} if study else {})
+    return [(Corpus.read(folder / arm), seed) for arm, seed in arms.items()]
 
 
-def time_ours(folder, length, rank, count, study=False):
-    from nullarm import zoo
-    from nullarm.zoo.corpus import Corpus
+def theirs(args, arms, rank, setting):
+    def make(pairs):
+        return peer.trainer([pair.fields for pair in pairs], rank, setting, args.batch_size, args.model)
+
+    traits = [trait for corpus, _ in arms for trait in corpus.traits]
+    if turns.GPU:  # A process loads each kernel on its first use.
+        make(traits[0].pairs[: args.batch_size]).train()
+    return args.pairs * len(traits) / sum(turns.timed(make(trait.pairs).train) for trait in traits)
+
+
+def ours(args, arms, rank):
     from nullarm.zoo.shelf import Shelf
 
-    def arm(corpus, out, seed=0, like=None):
-        trainer = our_trainer(rank, seed=seed)
-        return timed(lambda: trainer.fill(Corpus.read(corpus), folder / out, like and Shelf.required(like)))
-
-    seconds = arm(write_corpus(folder, length, count, TRAITS if study else 1), "real")
-    if study:
-        zoo.build_nulls(folder / "corpus", folder / "nulls")
-        for name, seed in (("shuffled", 0), ("permuted", 0), ("seed-paired", 1)):
-            seconds += arm(folder / "nulls" / name, name, seed, folder / "real")
-    return seconds
-
-
-def write_corpus(folder, length, count, traits):
-    for number in range(traits):
-        peer.write(folder / "corpus" / f"trait{number}.jsonl", peer.pairs(length, count, number))
-    return folder / "corpus"
-
-
-def worker(request):
-    work = time_trl if request.pop("who") == "trl" else time_ours
-    with tempfile.TemporaryDirectory() as folder:
-        seconds = work(Path(folder), **request)
-    print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
-
-
-def measure(who, **request):
-    """CPU seconds and peak megabytes."""
-    env = os.environ | {"OMP_NUM_THREADS": "1"} | (MALLOC if who == "trl" else {})
-    words = [sys.executable, __file__, "worker", "--request", json.dumps({"who": who, **request})]
-    done = subprocess.run(words, env=env, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def sweep(args):
-    for length, rank in product(args.lengths, args.ranks):
-        for micro, attention, autocast in product((1, 2, 4, 8), ("eager", "sdpa"), (True, False)):
-            settings = {"micro": micro, "attention": attention, "autocast": autocast}
-            seconds, peak = measure("trl", length=length, rank=rank, count=args.pairs, **settings)
-            print(
-                f"{length}, rank {rank}, {settings}: {args.pairs / seconds:.2f} pairs/s, {peak:.0f} MB",
-                flush=True,
+    seconds = []
+    with tempfile.TemporaryDirectory() as out:
+        if turns.GPU:
+            our_trainer(args, rank, steps=1).fill(arms[0][0], Path(out, "warm"))
+        for number, (corpus, seed) in enumerate(arms):
+            like = Shelf.required(Path(out, "0")) if number else None
+            seconds.append(
+                turns.timed(
+                    partial(our_trainer(args, rank, seed=seed).fill, corpus, Path(out, str(number)), like)
+                )
             )
+    return args.pairs * sum(len(corpus.traits) for corpus, _ in arms) / sum(seconds)
 
 
 def compare(args):
-    study = args.what == "study"
-    total = args.pairs * (4 * TRAITS if study else 1)
     for length, rank in product(args.lengths, args.ranks):
-        shared = {"length": length, "rank": rank, "count": args.pairs, "study": study}
-        turns = [
-            (measure("ours", **shared), measure("trl", **shared, **BEST[length])) for _ in range(args.repeats)
-        ]
-        ours, theirs = (
-            [statistics.median(x) for x in zip(*runs, strict=True)] for runs in zip(*turns, strict=True)
-        )
-        print(
-            f"{length}, rank {rank}: ours {total / ours[0]:.2f} pairs/s in {ours[1]:.0f} MB, "
-            f"TRL {total / theirs[0]:.2f} in {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.2f} times "
-            f"(each turn: {', '.join(f'{b[0] / a[0]:.2f}' for a, b in turns)})",
-            flush=True,
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            arms = write_arms(args, length, Path(folder))
+            contenders = {"nullarm": partial(ours, args, arms, rank)}
+            for setting in [BEST[length]] if args.against is None else args.against:
+                contenders[f"TRL, {setting}"] = partial(theirs, args, arms, rank, setting)
+            print(f"{args.model}, {length} pairs, rank {rank}, {args.batch_size} pairs a step", flush=True)
+            turns.compare(contenders, args.repeats, "pairs")
 
 
 def fidelity(args):
@@ -134,21 +88,21 @@ def fidelity(args):
     from nullarm.zoo.reference import Reference
 
     def ours(precision, path, state=None):
-        trainer = our_trainer(args.ranks[0], precision=precision, ratio_weight=0, lr=2e-4)
+        trainer = our_trainer(args, args.ranks[0], precision=precision, ratio_weight=0, lr=2e-4)
         pairs, tensors = trainer.prepare(Trait.read(path), "")[0].pairs, trainer.policy.adapter.parameters()
         trainer.policy.adapter.reset()
         if state is None:
-            dpo.tune(trainer.policy, pairs[peer.BATCH :], trainer.options, Reference())
+            dpo.tune(trainer.policy, pairs[args.batch_size :], trainer.options, Reference())
             return {name: tensor.detach().clone() for name, tensor in tensors.items()}
         for name, tensor in tensors.items():
             tensor.data.copy_(state[name])
         loss, _ = dpo.backward(
-            trainer.policy, pairs[: peer.BATCH], trainer.recipe.objective, Reference(), False
+            trainer.policy, pairs[: args.batch_size], trainer.recipe.objective, Reference(), False
         )
         return float(loss), torch.cat([tensors[name].grad.flatten() for name in state])
 
-    def theirs(rows, state, **settings):
-        trainer = peer.trainer(rows[: peer.BATCH], args.ranks[0], micro=peer.BATCH, **settings)
+    def theirs(rows, state, setting):
+        trainer = peer.trainer(rows[: args.batch_size], args.ranks[0], setting, args.batch_size, args.model)
         tensors = {name.replace(".default", ""): tensor for name, tensor in trainer.model.named_parameters()}
         for name, tensor in state.items():
             tensors[name].data.copy_(tensor)
@@ -158,15 +112,15 @@ def fidelity(args):
         return loss.item(), torch.cat([tensors[name].grad.float().flatten() for name in state])
 
     for length in args.lengths:
-        rows = peer.pairs(length, 3 * peer.BATCH)
+        rows = peer.pairs(length, 3 * args.batch_size)
         if args.data:
-            rows = [pair.fields for pair in Trait.read(args.data).pairs[: 3 * peer.BATCH]]
+            rows = [pair.fields for pair in Trait.read(args.data).pairs[: 3 * args.batch_size]]
         with tempfile.TemporaryDirectory() as folder:
             path = peer.write(Path(folder, "trait.jsonl"), rows)
             state = ours("bf16", path)
-            exact_loss, exact = theirs(rows, state, dtype="float32", autocast=False)
+            exact_loss, exact = theirs(rows, state, "fp32")
             results = {f"ours, {precision}": ours(precision, path, state) for precision in ("fp32", "bf16")}
-        results |= {f"TRL, bf16, {kind}": theirs(rows, state, attention=kind) for kind in ("eager", "sdpa")}
+        results |= {f"TRL, bf16, {kind}": theirs(rows, state, kind) for kind in ("eager", "sdpa")}
         for name, (loss, gradient) in results.items():
             error = (gradient - exact).norm() / exact.norm()
             print(
@@ -177,15 +131,14 @@ def fidelity(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["sweep", "speed", "study", "fidelity", "worker"])
+    parser.add_argument("what", choices=["speed", "study", "fidelity"])
+    parser.add_argument("--model", default=peer.MODEL)
+    parser.add_argument("--batch-size", type=int, default=peer.BATCH)
+    parser.add_argument("--against", nargs="*", help="TRL's settings. Default: the fastest that we found.")
     parser.add_argument("--lengths", nargs="+", default=list(peer.LENGTHS), choices=list(peer.LENGTHS))
     parser.add_argument("--ranks", nargs="+", type=int, default=[8, 64])
     parser.add_argument("--pairs", type=int, default=32, help="for each adapter")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data", type=Path, help="for `fidelity`: a trait's file, in place of random words")
-    parser.add_argument("--request", type=json.loads, help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.what == "worker":
-        worker(given.request)
-    else:
-        {"sweep": sweep, "fidelity": fidelity}.get(given.what, compare)(given)
+    (fidelity if given.what == "fidelity" else compare)(given)
