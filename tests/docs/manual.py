@@ -1,4 +1,4 @@
-"""The manual's pages, parsed: their code blocks, code spans, links and headings."""
+"""The manual's pages, parsed: their blocks, code spans, links and headings; and the commands that exist."""
 
 import re
 import shlex
@@ -6,10 +6,23 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import typer
 from markdown_it import MarkdownIt
+
+from nullarm.cli import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(path.relative_to(ROOT).as_posix() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def _commands(group, path=()):
+    yield " ".join(path), group
+    for name, command in getattr(group, "commands", {}).items():
+        yield from _commands(command, (*path, name))
+
+
+COMMANDS = dict(_commands(typer.main.get_command(app)))  # By the words that follow `nullarm`.
+LEAVES = [name for name, command in COMMANDS.items() if not hasattr(command, "commands")]
 
 
 @dataclass(frozen=True)

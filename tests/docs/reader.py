@@ -17,6 +17,7 @@ NOT_RUN = re.compile(
     r"--|(make|pip|ray|sbatch|ssh) |\S*(python )?(benchmarks|scripts)/|python \S*fetch\.py"
     r"|.*(--backend|source-size\.yaml)"
 )
+_CLUSTER = re.compile(r"backend=|\bray\b")
 _HUB_MODEL = re.compile(r"(EleutherAI|HuggingFaceTB)/[\w.-]+")
 _LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
@@ -30,7 +31,7 @@ class Reader:
     def follow(self, block):
         if block.title:
             save(block)
-        elif block.language == "python":
+        elif block.language == "python" and not _CLUSTER.search(block.text):
             exec(compile(self.local(block.text), block.place, "exec"), self.names)
         for line, shown in block.commands():
             if not NOT_RUN.match(line):

@@ -4,12 +4,10 @@ import re
 
 import jsonschema
 import pytest
-import typer
-from docs.manual import PAGES, ROOT
+from docs.manual import COMMANDS, LEAVES, PAGES, ROOT
 
 import nullarm
 from docs import manual
-from nullarm.cli import app
 from nullarm.record.frozen import Frozen
 from nullarm.record.snapshot import Snapshot
 from nullarm.study.load import parse
@@ -18,17 +16,9 @@ from nullarm.study.schema import Study
 from nullarm.study.source import Source
 
 each_page = pytest.mark.parametrize("page", PAGES)
-PROGRAM = typer.main.get_command(app)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 
 
-def commands(group=PROGRAM, path=()):
-    yield " ".join(path), group
-    for name, command in getattr(group, "commands", {}).items():
-        yield from commands(command, (*path, name))
-
-
-COMMANDS = dict(commands())
 FLAGS = {name: {"--help", *(o for p in each.params for o in p.opts)} for name, each in COMMANDS.items()}
 
 
@@ -36,7 +26,7 @@ def faults(words):
     """What is wrong with the words that follow `nullarm`."""
     name = max((n for n in COMMANDS if n.split() == words[: len(n.split())]), key=len)
     rest = words[len(name.split()) : words.index("--") if "--" in words else None]
-    if hasattr(COMMANDS[name], "commands") and rest and re.fullmatch(r"[a-z]+", rest[0]):
+    if name not in LEAVES and rest and re.fullmatch(r"[a-z]+", rest[0]):
         return [f"`nullarm {name}` has no command {rest[0]}"]
     return [f"`nullarm {name}` has no {flag}" for flag in set(FLAG.findall(" ".join(rest))) - FLAGS[name]]
 
@@ -104,8 +94,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_command_and_function_is_in_the_reference():
     shown = "\n".join(manual.spans("docs/commands.md"))
-    names = [name for name, command in COMMANDS.items() if not hasattr(command, "commands")]
-    names += [name for name in nullarm.__all__ if name.islower() and name != "fact"]
+    names = LEAVES + [name for name in nullarm.__all__ if name.islower() and name != "fact"]
     assert [name for name in names if not re.search(rf"(?m)^{name}\b", shown)] == []
 
 

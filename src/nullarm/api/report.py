@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from nullarm.api.workspace import PathLike, Workspace
 from nullarm.record.files import write_atomic
-from nullarm.record.history import History
 from nullarm.record.store import Store
 from nullarm.report import render
 from nullarm.report.judge import judge
@@ -14,7 +13,7 @@ from nullarm.report.verdict import Verdict
 def report_study(study: PathLike, *, store: PathLike | None = None) -> Verdict:
     """Judge what is stored, and write the report. It runs nothing, and the inputs need not be at hand."""
     workspace = Workspace(study, store)
-    history = History(workspace.store)
+    history = workspace.collected()
     workspace.registered(history)
     progress = workspace.progress(history, workspace.snapshot(history, lenient=True))
     progress.audit()
