@@ -49,8 +49,10 @@ ACTIONS = {
     "shell": 'shell: "echo {wildcards.seed} > {output}"',
     "run": "run: open(output[0], 'w').write(str(int(wildcards.seed) * (1 - float(wildcards.shift))))",
 }
-# Its fastest settings: no integer program to choose jobs, and no new process or shell for a `run:` rule.
+# Its fastest settings: no integer program to choose jobs, no new process for a `run:` rule, no limit on the
+# rate at which jobs start, and no lock or provenance.
 FASTEST = ["--scheduler", "greedy", "--quiet", "all", "--force-use-threads"]
+FASTEST += ["--max-jobs-per-timespan", "100000/1s", "--nolock", "--drop-metadata"]
 # The quick start's script, unchanged, called with the same arguments.
 CALL = """
 import sys

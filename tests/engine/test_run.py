@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from lab import messages
@@ -289,3 +291,23 @@ def test_threads_and_gpus_are_shared_out(monkeypatch):
     assert [s["CUDA_VISIBLE_DEVICES"] for s in shares(3, Resources(), 2, ["4", "7"])] == ["4", "7", "4"]
     assert shares(1, Resources(), 8, list("01")) == [{"CUDA_VISIBLE_DEVICES": "0"}]
     assert shares(None, Resources(), 8, []) == [{}]
+
+
+def test_with_nothing_to_do_the_stored_verdict_is_given_only_while_it_holds(lab):
+    lab.run()
+    code = "import nullarm, sys; print(nullarm.run_study(sys.argv[1]).verdict, 'numpy' in sys.modules)"
+    said = subprocess.run([sys.executable, "-c", code, lab.study], capture_output=True, text=True).stdout
+    assert said == "supported False\n"
+    assert lab.run() == nullarm.report_study(lab.study)
+    lab.edit("study.nullarm/verdict.json", '"supported"', '"void"')
+    assert lab.run().verdict == "supported"
+    (lab.store / "report.html").unlink()
+    assert Path(lab.run().report).exists()
+    lab.run(pilot=True)
+    assert any("A pilot finished" in note for note in lab.run().notes)
+    lab.edit("study.yaml", "better: lower", "better: higher")
+    lab.amend()
+    assert lab.run().verdict == "not-supported"
+    (lab.work("run/control/1") / "out/model.txt").write_text("changed")
+    with pytest.raises(IntegrityError):
+        lab.run()

@@ -277,3 +277,17 @@ def test_a_misspelt_item_is_named(stepped):
     stepped.edit("study.yaml", "{masks.large}", "{masks.lrage}")
     with pytest.raises(InputError, match=r"study.yaml:11: .*Did you mean `large`"):
         stepped.run()
+
+
+@pytest.mark.parametrize(("updates", "started"), [(2, 1), (0, 5)])
+def test_a_check_tries_one_item_of_a_step_that_trains_however_briefly(lab, updates, started):
+    lab.write("item.py", "import sys\nsys.nullarm_fact('optimizer.steps', int(sys.argv[2]))")
+    lab.add(f"""
+        needs: [items]
+        steps:
+          items: {{each: {{n: [1, 2, 3, 4, 5]}}, command: "python item.py {{n}} {updates}"}}
+        """)
+    events = []
+    found = nullarm.check_study(lab.study, jobs=2, listener=events.append)
+    assert sum(each.kind == "started" and each.title.startswith("items") for each in events) == started
+    assert (found.problems, any("Not started" in note for note in found.notes)) == ([], bool(updates))

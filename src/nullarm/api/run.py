@@ -5,14 +5,14 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from nullarm.api.pilot import answering_for_seals, pilot_progress
-from nullarm.api.report import publish
 from nullarm.api.workspace import PathLike, Workspace
+from nullarm.record import memo
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
 from nullarm.record.store import BusyError
-from nullarm.report.judge import judge
-from nullarm.report.referee import Referee
 from nullarm.report.verdict import Verdict
 from nullarm.run.choice import Choice
 from nullarm.run.events import Listener, ignore
@@ -68,14 +68,40 @@ def _run(
             if workspace.study.results is None and len(progress.done) < len(progress.plan.tasks):
                 since = len(history.journal.entries) if since is None else since
                 _schedule(workspace, progress, choice, pilot, listener, since)
-        verdict = judge(progress, pilot=pilot)
-        _record(history, verdict)
-        return publish(verdict, kept)
+            elif data := memo.recall(progress):
+                return _as_reused(data, progress)
+        return _conclude(progress, pilot)
+
+
+def _conclude(progress: Progress, pilot: bool) -> Verdict:
+    from nullarm.api.report import (
+        publish,
+    )  # With numpy and scipy, half the time of a `run` with nothing to do.
+    from nullarm.report.judge import judge
+
+    store, verdict = progress.history.store, judge(progress, pilot=pilot)
+    _record(progress.history, verdict)
+    publish(verdict, store)
+    data, counts = (store.folder / memo.VERDICT).read_bytes(), {"runs", "steps"}
+    with suppress(ValidationError):  # JSON does not give back a figure that is not finite.
+        if _as_reused(data, progress).model_dump(exclude=counts) == verdict.model_dump(exclude=counts):
+            memo.note(progress, data)
+    return verdict
+
+
+def _as_reused(stored: bytes, progress: Progress) -> Verdict:
+    verdict = Verdict.model_validate_json(stored)
+    for counts in (verdict.runs, verdict.steps):
+        counts.executed, counts.reused = 0, counts.executed
+    verdict.report = str(progress.history.store.folder / "report.html")
+    return verdict
 
 
 def _schedule(
     workspace: Workspace, progress: Progress, choice: Choice, pilot: bool, listener: Listener, since: int
 ) -> None:
+    from nullarm.report.referee import Referee
+
     history = progress.history
     check_programs(progress.plan, workspace.root)
     tried = {entry["key"] for entry in history.journal.entries[since:] if "key" in entry}

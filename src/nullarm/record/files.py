@@ -4,18 +4,18 @@ import errno
 import hashlib
 import os
 import re
+import sys
 import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # What tools leave in a folder merely by reading it.
 _LITTER = re.compile(
     r"__pycache__|\.git|\.cache|\.DS_Store|\.ipynb_checkpoints|.*\.nullarm|cache-\w{16}.*\.arrow"
 )
-_SYNCS_AT_ONCE = 32
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)  # Some network and read-only file systems.
 _WORTH_REMEMBERING = 1 << 22
 _SETTLED_NS = 50_000_000  # A file written more recently could change again within one clock tick.
@@ -38,18 +38,20 @@ def write_atomic(path: Path, data: bytes, *, durable: bool = True, mode: int = 0
 
 
 def sync(paths: Collection[Path]) -> None:
-    """Put files, and folders' entries, on disk. Asked for together, they cost the disk one commit."""
-    if len(paths) > 1:
-        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-            list(threads.map(_sync, paths))
-    elif paths:
-        _sync(*paths)
+    """Put files, and folders' entries, on disk. All start to be written first, so they share one commit."""
+    for path in paths if len(paths) > 1 and sys.platform == "linux" else ():
+        with _descriptor(path) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    for path in paths:
+        with _descriptor(path) as descriptor:
+            os.fsync(descriptor)
 
 
-def _sync(path: Path) -> None:
+@contextmanager
+def _descriptor(path: Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     except OSError as error:
         if error.errno not in _CANNOT_SYNC:
             raise

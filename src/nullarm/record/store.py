@@ -11,8 +11,8 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from nullarm.errors import InputError, IntegrityError, RefusedError
-from nullarm.record.files import Hasher, sha256, write_atomic
+from nullarm.errors import InputError, IntegrityError, RefusedError, WorkError
+from nullarm.record.files import NO_ROOM, Hasher, sha256, write_atomic
 
 SUFFIX = ".nullarm"
 WORK = "work"
@@ -72,6 +72,13 @@ class Store:
                     write_atomic(self.local / name, data, durable=False)
         try:
             yield
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            raise WorkError(
+                f"The disk is full ({error.strerror}). Finished work is kept in {self.folder}. Make room, as "
+                "`nullarm prune` does, and run the same command again."
+            ) from None
         finally:
             if os.listdir(self.folder) == [
                 self.local.name

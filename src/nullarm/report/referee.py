@@ -8,7 +8,7 @@ from nullarm.report.validity import breaches, null_arms, reproductions
 from nullarm.study.analysis import Stated
 from nullarm.study.task import Task
 
-_ALWAYS_BELOW = 100  # Finished tasks. Beyond it, judging takes at most a tenth of the time.
+_ALWAYS_BELOW = 24  # Finished tasks. Beyond it, judging takes at most a tenth of the time.
 
 
 class Referee:

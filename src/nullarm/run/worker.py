@@ -3,7 +3,6 @@
 It is two processes. The first only waits, so that whichever of them is killed, the other ends the job.
 """
 
-import errno
 import json
 import os
 import signal
@@ -12,13 +11,11 @@ import sys
 from pathlib import Path
 from typing import IO
 
-from nullarm.record.files import Hasher
+from nullarm.record.files import NO_ROOM, Hasher
 from nullarm.run import tether
 from nullarm.run.attempt import Attempt
 from nullarm.run.job import Job, Outcome
 from nullarm.run.process import Runner
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def answers() -> IO[str]:
@@ -52,7 +49,7 @@ def _work(keeper: socket.socket) -> None:
             outcome = attempt.run(runner)
         except OSError as error:
             outcome = Outcome("failed", f"its folder could not be read or written ({error})")
-            if error.errno in _NO_ROOM:
+            if error.errno in NO_ROOM:
                 outcome = Outcome("halted", f"the store's disk is full ({error.strerror})")
             outcome.broke_seals = attempt.receipt.broke_seals
         print(json.dumps(vars(outcome)), file=output)

@@ -18,8 +18,8 @@ from nullarm.run.slurm.spool import Spool
 from nullarm.study.schema import Resources
 
 _LARGEST_ARRAY = 1000  # Slurm's default limit is 1,001.
-_LOOK = 0.5  # Seconds between looks at the spool.
-_LONGEST_PAUSE = 60.0  # Between questions to Slurm, which all of a cluster's users share.
+_LOOK = 1.0  # Seconds between looks at the spool.
+_LONGEST_PAUSE = 60.0  # Between questions to Slurm, which grow rarer while no job answers.
 
 
 def job_name(store: Store) -> str:
@@ -94,13 +94,13 @@ class SlurmBackend(Backend):
 
     def wait(self) -> dict[str, Outcome]:
         self._flush()
-        began = asked = time.monotonic()
+        news = asked = time.monotonic()
+        answers = 0
         while not (self._ended or self._detach):
             time.sleep(_LOOK)
-            now = time.monotonic()
-            if now - asked >= (
-                _LOOK if self._spool.answered() else min(1 + (now - began) / 5, _LONGEST_PAUSE)
-            ):
+            if answers != (answers := self._spool.answers()):
+                news = time.monotonic()
+            if time.monotonic() - asked >= min(_LOOK + (time.monotonic() - news) / 5, _LONGEST_PAUSE):
                 try:
                     self._collect()
                 except WorkError as error:

@@ -93,10 +93,10 @@ class Spool:
             shutil.rmtree(batch, ignore_errors=True)
         return jobs
 
-    def answered(self) -> bool:
-        """Whether a job is about to leave the queue. This asks nothing of Slurm."""
+    def answers(self) -> int:
+        """How many jobs are about to leave the queue. This asks nothing of Slurm."""
         names = self._listed()
-        return any(ticket.with_suffix(_OUTCOME).name in names[ticket.parent] for ticket in self._jobs)
+        return sum(ticket.with_suffix(_OUTCOME).name in names[ticket.parent] for ticket in self._jobs)
 
     def collect(self) -> list[tuple[Job, Outcome]]:
         """Take out the jobs that have left the queue. Until then, Slurm may yet start one again."""
