@@ -1,6 +1,7 @@
 """What is declared and shipped. `make test-install` installs it for real."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from docs.manual import LEAVES
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[2]
@@ -99,10 +101,16 @@ def test_without_torch_the_engine_judges_a_results_file(lab):
 )
 def test_without_its_extra_a_command_names_it(lab, line, extra):
     ran = bare(lab, line)
-    assert (ran.returncode, f"[{extra}]" in ran.stderr) == (2, True), ran.stderr
+    assert (ran.returncode, f"`{extra}` extra" in ran.stderr) == (2, True), ran.stderr
 
 
 def test_without_torch_the_methods_still_make_data(lab):
     assert bare(lab, "init new --from zoo").returncode == 0
     assert bare(lab, "zoo nulls new/corpus --out nulls").returncode == 0
     assert bare(lab, "executor board --depth 2 --rows 8 --seed 0 --out board.jsonl").returncode == 0
+
+
+def test_the_benchmark_has_a_row_for_every_command(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    rows = [name for names in importlib.import_module("suite_cases").SCENES.values() for name in names]
+    assert set(LEAVES) - {row.partition(" (")[0] for row in rows} == set()
