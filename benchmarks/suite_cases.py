@@ -173,6 +173,7 @@ def small_model():
     """Four layers of 128, with SmolLM2's tokenizer. `zoo_train.py` and `protect_speed.py` use real models."""
     import transformers
 
+    transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(zoo_peer.MODEL)
     sizes = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 4, "num_attention_heads": 4}
     config = transformers.LlamaConfig(**sizes, vocab_size=len(tokenizer), tie_word_embeddings=True)
