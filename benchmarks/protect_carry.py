@@ -1,4 +1,4 @@
-"""Whether the defaults carry over: the control at three rates around its default, and the shield at its own.
+"""Whether the defaults carry over: the control at three rates around its default, replay, and the default.
 
 python benchmarks/protect_carry.py MODEL A.jsonl B.jsonl [--steps 50]
 """
@@ -30,8 +30,14 @@ a, b = (encode(lm, read(f"{file}?rows={args.first_row}:")[:600], options()) for 
 tune(lm, a[160:], [], options(method="none"))
 start = {name: tensor.clone() for name, tensor in lm.state_dict().items()}
 before, rate = (loss(lm, a[:24]), loss(lm, b[:24])), default_rate(lm.model)
-for method, lr in [("none", rate), ("shield", rate), ("none", rate / 2), ("none", rate * 2)]:
+for method, lr in [
+    ("none", rate),
+    ("shield+replay", rate),
+    ("replay", rate),
+    ("none", rate / 2),
+    ("none", rate * 2),
+]:
     lm.load_state_dict(start)
     tune(lm, b[24:], a[32:160], options(method=method, lr=lr))
     forgetting, gain = loss(lm, a[:24]) - before[0], before[1] - loss(lm, b[:24])
-    print(f"{method:7} {lr:8.2g}  forgetting {forgetting:.4f}  gain {gain:.4f}", flush=True)
+    print(f"{method:13} {lr:8.2g}  forgetting {forgetting:.4f}  gain {gain:.4f}", flush=True)

@@ -12,7 +12,14 @@ from pathlib import Path
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
-COLOURS = {"none": "#555555", "shield": "#0072b2", "replay": "#d55e00", "ewc": "#009e73", "lora": "#cc79a7"}
+COLOURS = {
+    "none": "#555555",
+    "default": "#0072b2",
+    "shield": "#56b4e9",
+    "replay": "#d55e00",
+    "ewc": "#009e73",
+    "lora": "#cc79a7",
+}
 
 
 def panel(axes, study):

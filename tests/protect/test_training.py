@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from lm import tiny
 from typer.testing import CliRunner
 
@@ -17,8 +19,9 @@ from nullarm.errors import InputError
 from nullarm.lm import Checkpoint, load
 from nullarm.protect.keep import prompts, write_own
 from nullarm.protect.layout import blocks
-from nullarm.protect.options import METHODS
+from nullarm.protect.options import METHODS, SHIELDS
 from nullarm.protect.rates import default_rate
+from nullarm.protect.rivals import replayed
 
 KEEP, DATA = tiny.sums(40), tiny.words(200)
 HELD_OUT = {"keep": tiny.sums(12, seed=1), "data": tiny.words(12, seed=1)}
@@ -45,7 +48,7 @@ def test_the_shield_and_its_rivals_forget_less_than_the_control_and_still_learn(
         return compared["keep"].change, -compared["data"].change
 
     forgot, learnt = result("none", method="none")
-    for name, share in {"shield": 0.3, "replay": 0.7, "ewc": 0.7}.items():
+    for name, share in {"shield": 0.3, "shield+replay": 0.2, "replay": 0.7, "ewc": 0.7}.items():
         forgot_less, learnt_too = result(name, method=name)
         assert forgot_less < share * forgot, name
         assert learnt_too > 0.6 * learnt > 0, name
@@ -63,7 +66,7 @@ def test_every_method_changes_only_mlp_weights_and_masks_hold_their_share(saved,
     assert {name for name in after if not torch.equal(before[name], after[name])} == {
         name for name in before if "mlp" in name and name.endswith("weight")
     }
-    still = 0 if method in ("shield", "none", "replay", "ewc", "lora") else 8
+    still = 0 if method in (*SHIELDS, "none", "replay", "ewc", "lora") else 8
     assert (moved(tmp_path, start) == 0).sum(1).tolist() == [still, still]
 
 
@@ -105,6 +108,18 @@ def test_an_interrupted_run_resumes_to_the_same_bits(saved, tmp_path, monkeypatc
     assert not list((tmp_path / "broken").glob("checkpoint*"))
 
 
+@given(st.integers(1, 200), st.integers(1, 300), st.integers(1, 16))
+def test_the_default_replays_a_row_for_four_but_no_row_twice(kept, steps, batch_size):
+    def shown(**options):
+        rate = protect.Options(batch_size=batch_size, **options).replayed_a_step(kept, steps)
+        return [row for step in range(steps) for row in replayed(range(kept), rate, step, seed=0)]
+
+    wanted = -(-steps * batch_size // 4)
+    assert len(shown()) == len(set(shown())) == min(kept, wanted)
+    assert len(shown(replay=0.25)) == len(shown(method="replay")) == wanted
+    assert shown(method="shield") == []
+
+
 def test_nothing_of_the_users_is_overwritten(saved, knows_sums, tmp_path):
     (tmp_path / "notes").write_text("mine")
     for out, message in [
@@ -127,7 +142,7 @@ def test_nothing_of_the_users_is_overwritten(saved, knows_sums, tmp_path):
         ({"method": "fisher", "lora_rank": 4}, "go around"),
         ({"method": "mask"}, "go together"),
         ({"method": "mask", "mask": __file__}, "not a scores file"),
-        ({"budget": 0.5}, "does nothing with method `shield`"),
+        ({"budget": 0.5}, "does nothing with method `shield.replay`"),
         ({"lr": float("nan")}, "`lr` cannot be nan"),
         ({"steps": 0}, "`steps` cannot be 0"),
     ],
@@ -162,7 +177,7 @@ def test_keep_self_has_the_model_answer_prompts_or_continue_openings(saved, tmp_
         else:
             assert row.startswith(tuple(prompts(chat=False)))
             assert row not in prompts(chat=False)
-    protect.train(folder, DATA, tmp_path, "self", steps=1, keep_tokens=200)
+    assert protect.train(folder, DATA, tmp_path, "self", steps=1, keep_tokens=200).method == "shield"
     assert json.loads((tmp_path / "protect.json").read_text())["recipe"]["keep"] == "self"
 
 

@@ -39,8 +39,8 @@ def train(
     method: Annotated[
         str | None,
         option(
-            "shield (default), none, replay, ewc, lora, rollback, mask, or a selector: random, crowding, "
-            "footprint, join, fisher, ledger, lookahead, curvature."
+            "shield+replay (default), shield (default with --keep self), none, replay, ewc, lora, rollback, "
+            "mask, or a selector: random, crowding, footprint, join, fisher, ledger, lookahead, curvature."
         ),
     ] = None,
     steps: Steps = None,

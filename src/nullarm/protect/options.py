@@ -1,12 +1,14 @@
 """The options of `score` and `train`: each component's own, gathered under one roof."""
 
 import math
+from fractions import Fraction
+from typing import Any, Self
 
 from pydantic import Field
 
 from nullarm.errors import InputError, nearest
-from nullarm.lm import Compute, Encoding, Training
-from nullarm.protect.keep import Keeping
+from nullarm.lm import Compute, Encoding, Source, Training
+from nullarm.protect.keep import Keeping, is_self
 from nullarm.protect.layout import Layers
 from nullarm.protect.ledger import Form
 from nullarm.protect.masks import BUDGET
@@ -24,8 +26,10 @@ SELECTORS = (
     "movement",
 )
 MASKS = tuple(name for name in SELECTORS if name != "movement")
-METHODS = ("shield", "none", "replay", "ewc", "lora", "rollback", "mask", *MASKS)
-NEEDS_KEEP = ("shield", "replay", "ewc", "footprint", "join", "fisher", "ledger", "lookahead", "curvature")
+BOTH = "shield+replay"
+SHIELDS = ("shield", BOTH)
+METHODS = (*SHIELDS, "none", "replay", "ewc", "lora", "rollback", "mask", *MASKS)
+NEEDS_KEEP = (*SHIELDS, "replay", "ewc", "footprint", "join", "fisher", "ledger", "lookahead", "curvature")
 NEEDS_DATA = ("lookahead", "curvature", "movement")
 
 
@@ -40,7 +44,7 @@ class Scoring(Training, Encoding, Compute, Keeping):
 
 
 class Options(Scoring, Shielding):
-    method: str = "shield"
+    method: str = BOTH
     layers: Layers = "mlp"
     lora_rank: int | None = Field(None, ge=1)
     replay: float | None = Field(None, gt=0)  # Kept rows added for each row of data.
@@ -48,13 +52,20 @@ class Options(Scoring, Shielding):
     mask: str | None = None  # A file from `protect score`.
     checkpoint_every: int | None = Field(None, ge=1)  # Steps. None: ten minutes.
 
+    @classmethod
+    def keeping(cls, keep: Source | None, **options: Any) -> Self:
+        """Checked, and with the default method for this keep set: its own writing teaches a model nothing."""
+        chosen = cls(**({"method": "shield"} if keep is not None and is_self(keep) else {}) | options)
+        chosen.check(has_keep=keep is not None)
+        return chosen
+
     @property
     def rank(self) -> int | None:
         return self.lora_rank or (16 if self.method == "lora" else None)
 
     @property
     def replay_share(self) -> float:
-        return self.replay or (0.25 if self.method == "replay" else 0.0)
+        return self.replay or (0.25 if self.method in ("replay", BOTH) else 0.0)
 
     @property
     def needs_keep(self) -> bool:
@@ -62,6 +73,11 @@ class Options(Scoring, Shielding):
 
     def replayed_rows(self, data_rows: int) -> int:
         return math.ceil(self.replay_share * self.batch_size * self.length(data_rows))
+
+    def replayed_a_step(self, keep_rows: int, steps: int) -> float | Fraction:
+        """Unless told a share, the default shows no row twice, so that a few are not learnt by heart."""
+        rows = self.replay_share * self.batch_size
+        return min(rows, Fraction(keep_rows, steps)) if self.method == BOTH and self.replay is None else rows
 
     def check(self, has_keep: bool) -> None:
         """Refuse options that contradict each other or would do nothing."""
@@ -85,7 +101,7 @@ class Options(Scoring, Shielding):
             )
         if self.method == "ewc" and self.rank:
             raise InputError("`ewc` does not work with LoRA, whose A has no Fisher at first. Use the shield.")
-        users = dict.fromkeys(Shielding.model_fields, ("shield",))
+        users = dict.fromkeys(Shielding.model_fields, SHIELDS)
         owners = {**users, "budget": masked, "lookahead": ("lookahead",), "ewc_weight": ("ewc",)}
         for name, methods in owners.items():
             if getattr(self, name) != Options.model_fields[name].default and self.method not in methods:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from nullarm.lm import Example, LanguageModel, draw
 from nullarm.protect.selectors import squared_gradients
 
 
-def replayed(keep: Sequence[Example], rows_a_step: float, step: int, seed: int) -> list[Example]:
+def replayed(keep: Sequence[Example], rows_a_step: float | Fraction, step: int, seed: int) -> list[Example]:
     """The kept rows that join a step. A fraction of a row is carried over to later steps."""
     return draw(keep, math.ceil(step * rows_a_step), math.ceil((step + 1) * rows_a_step), seed + 1)
 

@@ -29,7 +29,8 @@ class Work:
         self.settings = run.settings
         given = {name: value for name, value in run.settings.items() if name not in NOT_OPTIONS}
         given = {name: value for name, value in given.items() if value is not None}
-        self.options = Options(**{**given, "seed": run.seed, **fixed})
+        self.given = {**given, "seed": run.seed, **fixed}
+        self.options = Options(**self.given)
         self.lm = self.load()
 
     def load(self) -> LanguageModel:
@@ -47,7 +48,7 @@ class Work:
         return keep_examples(self.lm, keep_rows(source), self.options, self.options, more_rows)
 
     def tune(self) -> None:
-        self.options.check(has_keep=self.settings.get("keep") is not None)
+        self.options = Options.keeping(self.settings.get("keep"), **self.given)
         if not (data := self.examples("data")):
             raise InputError("The study needs a setting `data`: the text to train on.")
         keep = self.keep(self.options.replayed_rows(len(data))) if self.options.needs_keep else []

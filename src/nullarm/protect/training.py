@@ -28,7 +28,7 @@ from nullarm.protect.guard import Guard
 from nullarm.protect.keep import SELF, first, keep_examples, keep_rows
 from nullarm.protect.layout import blocks, trained_layers
 from nullarm.protect.masks import Hold, Scores, roll_back
-from nullarm.protect.options import MASKS, Options
+from nullarm.protect.options import MASKS, SHIELDS, Options
 from nullarm.protect.rates import default_rate
 from nullarm.protect.rivals import Elastic, low_rank, replayed
 from nullarm.protect.scoring import make_folder, score_neurons
@@ -56,7 +56,7 @@ class Trained:
 
 def make_guard(lm: LanguageModel, data: list[Example], keep: list[Example], options: Options) -> Guard | None:
     """The shield or the mask that the method calls for, on the weights that now require gradients."""
-    if options.method == "shield":
+    if options.method in SHIELDS:
         return Shield(lm, first(keep, options.tokens(lm)), options)
     if options.mask is not None:
         budget = options.budget if "budget" in options.model_fields_set else None
@@ -96,7 +96,7 @@ def tune(
             start = {layer: layer.weight.detach().clone() for layer in layers.values()}
 
         def backward(step: int) -> Tensor:
-            old = replayed(keep, options.replay_share * options.batch_size, step, options.seed)
+            old = replayed(keep, options.replayed_a_step(len(keep), steps), step, options.seed)
             loss = backward_nll(lm, options.batch(data, step) + old)
             if elastic:
                 elastic.add_gradient()
@@ -140,8 +140,7 @@ def train(
 
     The same call resumes an interrupted run. `options` are the fields of `Options`.
     """
-    chosen, out = Options(**options), Path(out)
-    chosen.check(has_keep=keep is not None)
+    chosen, out = Options.keeping(keep, **options), Path(out)
     kept, rows = keep_rows(keep), read(data)
     masked = Scores.load(chosen.mask).digest() if chosen.mask else None
     _claim(out)
