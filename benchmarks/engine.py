@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 NULLARM = [sys.executable, "-m", "nullarm"]
 WORK = {"function": "function: work.py:main", "command": "command: python work.py {seed} {shift} {out}"}
@@ -104,14 +105,22 @@ def write_shell_loop(folder: Path) -> list[str]:
     return ["bash", "-c", LOOP.format(python=shlex.quote(sys.executable), model=shlex.quote(str(model)))]
 
 
-def timed(command: list[str], folder: str) -> tuple[float, float]:
-    """Seconds, and the largest process's peak memory in MB."""
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float  # Of all its processes. Other load on the machine moves this far less.
+    megabytes: float  # The largest process's peak.
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s ({self.cpu:.2f} CPU)"
+
+
+def timed(command: list[str], folder: str) -> Cost:
     began = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{shlex.join(command)} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def peer(snakemake: str, repeats: int, runs: int = 200) -> None:
@@ -121,43 +130,33 @@ def peer(snakemake: str, repeats: int, runs: int = 200) -> None:
         "Snakemake, `shell:`, tuned": lambda f: write_snakefile(f, runs, "shell", True, snakemake),
         "Snakemake, `shell:`, defaults": lambda f: write_snakefile(f, runs, "shell", False, snakemake),
     }
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+    costs: dict[str, list[list[Cost]]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, write in contenders.items():
             with tempfile.TemporaryDirectory() as folder:
                 command = write(Path(folder))
-                times[name].append((timed(command, folder)[0], timed(command, folder)[0]))
+                costs[name].append([timed(command, folder), timed(command, folder)])
     print(f"| {runs} trivial jobs | First run | Nothing to do |\n|---|---|---|")
-    for name, pairs in times.items():
-        cells = (
-            f"{statistics.median(s):.2f} s ({min(s):.2f} to {max(s):.2f})" for s in zip(*pairs, strict=True)
-        )
-        print(f"| {name} | {' | '.join(cells)} |")
+    for name, turns in costs.items():
+        cases = zip(*turns, strict=True)
+        first, again = (Cost(*map(statistics.median, zip(*case, strict=True))) for case in cases)
+        print(f"| {name} | {first} | {again} |")
 
 
 def scale(sizes: list[int], kind: str) -> None:
-    print(
-        "| Runs | First `run` | A run | Nothing to do | `verify` | Peak memory |\n|---|---|---|---|---|---|"
-    )
+    print("| Runs | First `run` | CPU a run | Nothing to do | Peak memory |\n|---|---|---|---|---|")
     for runs in sizes:
         with tempfile.TemporaryDirectory() as folder:
             command = write_study(Path(folder), runs, kind)
-            (first, memory), again = timed(command, folder), timed(command, folder)[0]
-            verify = timed([*NULLARM, "verify", "."], folder)[0]
-        each = 1000 * first / runs
-        print(
-            f"| {runs:,} | {first:.1f} s | {each:.1f} ms | {again:.1f} s | {verify:.1f} s | {memory:.0f} MB |"
-        )
+            first, again = timed(command, folder), timed(command, folder)
+        each = 1000 * first.cpu / runs
+        print(f"| {runs:,} | {first} | {each:.1f} ms | {again} | {first.megabytes:.0f} MB |", flush=True)
 
 
 def warm() -> None:
-    seconds = []
-    for write in (write_shell_loop, write_fine_tunes):
+    for name, write in (("`function:`", write_fine_tunes), ("Shell loop", write_shell_loop)):
         with tempfile.TemporaryDirectory() as folder:
-            seconds.append(timed(write(Path(folder)), folder)[0])
-    print(
-        f"Shell loop {seconds[0]:.1f} s, `function:` {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times"
-    )
+            print(f"{name}: {timed(write(Path(folder)), folder)}", flush=True)
 
 
 def main() -> None:
