@@ -202,8 +202,8 @@ def billion() -> None:
     print(f"{size / 1e9:.2f} billion parameters: {added:.1f} s added")
 
 
-def gpu() -> None:
-    """By the clock, on LoRA training of a model with SmolLM2-135M's shape. Starting CUDA is left out."""
+def on_gpu() -> Callable[[int], None]:
+    """LoRA training of a model with SmolLM2-135M's shape."""
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -223,11 +223,15 @@ def gpu() -> None:
         torch.cuda.synchronize()
 
     depth = {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
-    for steps, repeats in ((20, 2), (200, 1)):
-        work = partial(train, steps)
-        plain, watched = compare(work, repeats, clock=time.perf_counter, warm=partial(train, 2))
-        pairs = ", ".join(f"{a:.2f} s and {b:.2f} s" for a, b in zip(plain, watched, strict=True))
-        print(f"GPU, {steps} steps, unwatched and watched: {pairs}", flush=True)
+    return train
+
+
+def gpu() -> None:
+    """By the clock. Starting CUDA is left out."""
+    train = on_gpu()
+    plain, watched = compare(partial(train, 100), 2, clock=time.perf_counter, warm=partial(train, 2))
+    pairs = ", ".join(f"{a:.2f} s and {b:.2f} s" for a, b in zip(plain, watched, strict=True))
+    print(f"GPU, 100 steps, unwatched and watched: {pairs}")
 
 
 def judge() -> None:

@@ -17,6 +17,7 @@ def trainer(name, rows, out, setting="single-eager", batch=BATCH, length=LENGTH)
 
     `padded`, `grouped` (by length) or `flattened` says how rows are batched, and a number how many go in a
     pass (`single` is one). `eager` replaces SDPA, `fp32` autocast, and `compiled` adds `torch.compile`.
+    `cudnn` lets SDPA use that library.
     """
     import torch
     import transformers
@@ -25,6 +26,7 @@ def trainer(name, rows, out, setting="single-eager", batch=BATCH, length=LENGTH)
 
     reuse_freed_memory()  # As nullarm does for itself.
     words = setting.replace("single", "1").split("-")
+    torch.backends.cuda.enable_cudnn_sdp("cudnn" in words)  # It makes a new plan for every new length.
     bf16, micro = "fp32" not in words, next((int(word) for word in words if word.isdigit()), batch)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.eos_token

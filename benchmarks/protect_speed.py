@@ -17,7 +17,7 @@ from protect_peer import BATCH, LENGTH, trainer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 CPU_SETTINGS = ["single", "single-eager", "grouped-2", "grouped-2-eager", "grouped-eager", "flattened-2"]
-GPU_SETTINGS = ["padded", "grouped", "flattened"]
+GPU_SETTINGS = ["padded", "grouped", "grouped-cudnn", "flattened"]
 
 
 def texts(args):

@@ -51,6 +51,7 @@ def trainer(rows, rank, setting="1-eager", batch=BATCH, model=MODEL):
 
     A setting is words joined by hyphens. A number is the pairs in a pass, and otherwise a step is one pass.
     `eager` replaces SDPA. Weights are bf16 under autocast; `bare` leaves autocast out, and `fp32` both.
+    `cudnn` lets SDPA use that library.
     """
     import torch
     from datasets import Dataset, disable_progress_bars
@@ -63,6 +64,7 @@ def trainer(rows, rank, setting="1-eager", batch=BATCH, model=MODEL):
     reuse_freed_memory()  # As nullarm does for itself.
     disable_progress_bars()
     words = setting.split("-")
+    torch.backends.cuda.enable_cudnn_sdp("cudnn" in words)  # It makes a new plan for every new length.
     micro = next((int(word) for word in words if word.isdigit()), batch)
     dtype, attention = "float32" if "fp32" in words else "bfloat16", "eager" if "eager" in words else "sdpa"
     roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}

@@ -39,9 +39,9 @@ def _device(name: str) -> torch.device:
 def reuse_freed_memory() -> None:
     """glibc hands large freed blocks back to the kernel, and each step then pays to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, most_mappings = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def _refuse_unsuitable(name: str, config: Any) -> None:

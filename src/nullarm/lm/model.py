@@ -180,6 +180,10 @@ class LanguageModel(nn.Module):
         self.stack = Stack.of(self.model) if self.packed else None
         if self.stack and (self._trial(rows)[1] - exact_slope).norm() > 1e-3 * exact_slope.norm():
             self.stack = None  # This version of `transformers` computes something else.
+        if (
+            self.stack and self.device.type == "cpu"
+        ):  # It keeps fewer activations, and large passes are faster.
+            self.pass_tokens = self.pass_tokens * 3 // 2
 
         if precision is not None:
             wanted: list[Precision] = [precision, "mixed", "fp32"]
