@@ -28,6 +28,21 @@ def texts(args):
     return rows
 
 
+def sample(args, batch):
+    """Rows in the batches that the Trainer's sampler makes of a large data set, where it sorts 50 at a time.
+
+    Of a few steps' rows it would make far worse ones. As there, the longest batch comes first.
+    """
+    from transformers import AutoTokenizer
+
+    count, tokenizer = args.warm + args.steps, AutoTokenizer.from_pretrained(args.model)
+    among = max(50, count)
+    rows = sorted(texts(args)[: among * batch], key=lambda row: -len(tokenizer(row).input_ids))
+    first, *others = (int((number + 0.5) * among / count) * batch for number in range(count))
+    random.Random(args.seed).shuffle(others)
+    return [row for start in (first, *others) for row in rows[start : start + batch]]
+
+
 def overhead(args):
     """Steps of full rows, with each guard in turn on one model."""
     from nullarm.lm import Encoding, Training, backward_nll, encode, fit, load
@@ -93,6 +108,8 @@ def ours(args, rows, batch):
 def theirs(args, rows, batch, setting):
     with tempfile.TemporaryDirectory() as out:
         peer, lengths = trainer(args.model, rows, out, setting, batch), []
+        if "grouped" in setting:  # `sample` has done so.
+            peer.args.train_sampling_strategy = "sequential"
         collate = peer.data_collator
         peer.data_collator = lambda some: (
             lengths.extend(len(row["input_ids"]) for row in some) or collate(some)
@@ -104,7 +121,7 @@ def theirs(args, rows, batch, setting):
 
 def throughput(args):
     for batch in args.batch_size:
-        rows = texts(args)[: batch * (args.warm + args.steps)]
+        rows = sample(args, batch)
         contenders = {"nullarm": partial(ours, args, rows, batch)}
         for setting in args.against:
             contenders[f"Trainer, {setting}"] = partial(theirs, args, rows, batch, setting)
