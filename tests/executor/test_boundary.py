@@ -97,6 +97,12 @@ def test_no_parameter_is_padding(design):
     assert all(parameter.grad is not None and parameter.grad.any() for parameter in executor.parameters())
 
 
+def test_probabilities_that_were_rounded_up_leave_no_negative_state():
+    executor = EXECUTORS["tied"]()
+    executor.cells[0].transition[-1].bias.data = 50 * torch.eye(3).flip(0).flatten()
+    assert executor(packet(direction=torch.tensor([1.0, 2e-4]).repeat(5, 2, 1))).states_BK33.min() >= 0
+
+
 def test_the_model_path_cannot_reach_the_simulator_or_the_words():
     folder, seen = Path(nullarm.executor.__file__).parent, set()
     waiting = ["reader", "compilers", "gather", "packet", "cells", "retained"]

@@ -54,7 +54,8 @@ class Executor(nn.Module):
         if not isinstance(packet, Packet):
             raise TypeError("An executor takes a `Packet` and nothing else.")
         identity_B33 = state_B33 = torch.eye(3, device=packet.names.device).expand(len(packet.names), 3, 3)
-        names_B3W, present_BK, steps = self.encode(packet.names), packet.direction.sum(-1), []
+        present_BK = packet.direction.sum(-1).clamp(max=1)  # Rounding past 1 would make a state negative.
+        names_B3W, steps = self.encode(packet.names), []
         for index, present_B in enumerate(present_BK.unbind(1)):
             before_B33 = identity_B33 if self.training else state_B33
             logits_B33, location_B3, amount_B2 = self.move(before_B33, names_B3W, packet, index)

@@ -61,8 +61,11 @@ def follow(model: Model, text: str) -> Trace:
         raise InputError("The gold arm needs true spans, and a typed text has none. Trace another arm.")
     tokens = reader.tokenize(text)
     source = reader.read([tokens])
+    warnings = []
     if isinstance(compiler, CountingCompiler):
         _check_counts(compiler.counts(source)[0].round().int().tolist())
+    else:
+        warnings.append("The preregistered compiler points at two moves, however many the text has.")
     parse = compiler.parse(source)
     execution = model.executor(handed_over(model.receipt.options, source, parse))
 
@@ -99,7 +102,7 @@ def follow(model: Model, text: str) -> Trace:
         place=int(execution.query_B3[0].argmax()) + 1,
         answer=names[identity].text,
         confidence=round(float(confidence), 4),
-        warnings=_warnings(names, steps, query),
+        warnings=warnings + _warnings(names, steps, query),
     )
 
 
