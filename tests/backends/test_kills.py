@@ -40,6 +40,7 @@ steps:
   base: {command: "python train.py 0 0 {out}"}
   last: {command: "python train.py 1 0 {out}", needs: [runs]}
 """
+WEIGHTS = "work/*/out/weights"
 NODE = {"CPU": 1}
 
 
@@ -86,7 +87,8 @@ class Campaign:
         while self.kills.total() < most:
             driver = driver or start(lab, *self.options)
             if self.random.random() < 0.75:  # Otherwise it may hit the start, the registration or the report.
-                wait_for(lambda: driver.poll() is not None or jobs(lab))  # noqa: B023
+                before = set(lab.store.glob(WEIGHTS))
+                wait_for(lambda: driver.poll() is not None or set(lab.store.glob(WEIGHTS)) - before, 300)  # noqa: B023
                 time.sleep(self.random.uniform(0, 0.15))
             else:
                 time.sleep(self.random.uniform(0.05, 0.8))

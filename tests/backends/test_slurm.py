@@ -100,6 +100,8 @@ def test_status_collects_after_a_killed_driver_and_notices_a_cancelled_job(lab):
     assert not gone(job)
     slurm("scancel", *queue())
     wait_for(lambda: gone(job) and not queue())
+    for answer in lab.store.glob(".local/slurm/*/*.outcome"):  # As if killed just after they had committed.
+        answer.unlink()
     status = nullarm.study_status(lab.study)
     assert [(each.finished, each.failed) for each in status.arms.values()] == [(2, 0), (1, 1)]
     assert "was cancelled" in status.failures[0]

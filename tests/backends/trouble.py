@@ -31,7 +31,7 @@ def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 
@@ -68,7 +68,8 @@ def kill(processes):
 
 def start(lab, *options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(lab.command("run", ".", "--json", *options), cwd=lab.folder, **pipes)
+    command = lab.command("run", ".", "--json", *options)
+    return subprocess.Popen(command, cwd=lab.folder, start_new_session=True, **pipes)
 
 
 def receipts(lab):
@@ -103,5 +104,5 @@ def ray_cluster(*nodes):
         # A lost node is noticed in seconds.
         env = os.environ | {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "1000"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, env=env, **pipes) as process:
+        with subprocess.Popen(command, env=env, start_new_session=True, **pipes) as process:
             yield RayCluster(process)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nullarm.errors import WorkError, check_format
 from nullarm.record.files import write_atomic
-from nullarm.record.receipt import LOG
+from nullarm.record.receipt import LOG, RECEIPT
 from nullarm.record.store import Store
 from nullarm.run.job import Job, Outcome
 from nullarm.run.slurm import client
@@ -122,6 +122,10 @@ class Spool:
     def _outcome(self, ticket: Path, names: set[str]) -> Outcome:
         if (answered := ticket.with_suffix(_OUTCOME)).name in names:
             return Outcome(**json.loads(answered.read_bytes()))
+        if Path(
+            self._jobs[ticket].folder, RECEIPT
+        ).exists():  # It was ended between committing and answering.
+            return Outcome("done")
         if not any(name.endswith("_submission.sh") for name in names):
             return Outcome("withdrawn")  # The command was killed before it had submitted them.
         logs = (found for found in map(_SLURMS_LOG.fullmatch, names) if found)
