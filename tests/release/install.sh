@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs nullarm as a stranger would, from a wheel and from a git URL, and runs the quick start with each.
 # Both hold what is committed. Each gets a new environment, outside the checkout.
+# `install.sh wheel` or `install.sh git` does one of them.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
@@ -36,20 +37,27 @@ quick_start() {
     expect 0 "Verified" nullarm verify demo
 }
 
-enter wheel
-git clone --quiet "$root" source
-pip wheel --quiet --no-deps ./source
-rm -rf source
-wheel=$(echo "$PWD"/nullarm-*.whl)
-install "$wheel"
-expect 1 "No module named 'torch'" python -c "import torch"
-printf 'arm,seed,loss\na,1,2.4\na,2,2.5\na,3,2.6\nb,1,2.1\nb,2,2.1\nb,3,2.3\n' > rows.csv
-printf 'name: rows\nresults: rows.csv\nendpoints: {wins: {test: t, metric: loss, arm: b, against: a, better: lower}}\n' > rows.yaml
-expect 0 "rows: supported" nullarm run rows.yaml
-expect 2 "the \`train\` extra" nullarm protect train --model M --data rows.csv --out tuned
-install "${wheel}[train]"
-quick_start
+from_wheel() {
+    git clone --quiet "$root" source
+    pip wheel --quiet --no-deps ./source
+    rm -rf source
+    wheel=$(echo "$PWD"/nullarm-*.whl)
+    install "$wheel"
+    expect 1 "No module named 'torch'" python -c "import torch"
+    printf 'arm,seed,loss\na,1,2.4\na,2,2.5\na,3,2.6\nb,1,2.1\nb,2,2.1\nb,3,2.3\n' > rows.csv
+    printf 'name: rows\nresults: rows.csv\nendpoints: {wins: {test: t, metric: loss, arm: b, against: a, better: lower}}\n' > rows.yaml
+    expect 0 "rows: supported" nullarm run rows.yaml
+    expect 2 "the \`train\` extra" nullarm protect train --model M --data rows.csv --out tuned
+    install "${wheel}[train]"
+    quick_start
+}
 
-enter git
-install "nullarm[train] @ git+file://$root"
-quick_start
+from_git() {
+    install "nullarm[train] @ git+file://$root"
+    quick_start
+}
+
+for source in ${1:-wheel git}; do
+    enter "$source"
+    "from_$source"
+done
