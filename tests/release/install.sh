@@ -53,7 +53,7 @@ from_wheel() {
 }
 
 from_git() {
-    install "nullarm[train] @ git+file://$root"
+    install "nullarm[train] @ git+file://localhost$root"  # pip 23 wants a host.
     quick_start
 }
 
