@@ -105,7 +105,7 @@ class Hold(Guard):
                 f"{given.get(name, [0])[0]} in the mask. Score this model."
             )
         self._parts = [
-            (block, layer, torch.from_numpy(np.flatnonzero(mask[block.name])))
+            (block, layer, torch.from_numpy(np.flatnonzero(mask[block.name])).to(layer.weight.device))
             for block in blocks
             for layer in block.layers
         ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 from torch import nn
@@ -17,6 +16,7 @@ from nullarm.protect.ledger import ledger
 from nullarm.protect.masks import Scores
 from nullarm.protect.options import NEEDS_DATA, NEEDS_KEEP, SELECTORS, Scoring
 from nullarm.protect.rates import default_rate
+from nullarm.record.files import make_folder
 
 
 def look_ahead(
@@ -100,12 +100,3 @@ def score(
     if out is not None:
         scores.save(Path(out))
     return scores
-
-
-def make_folder(folder: Path) -> None:
-    """Find out now, not after the work, whether its result can be written."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another place.") from None

@@ -31,8 +31,9 @@ from nullarm.protect.masks import Hold, Scores, roll_back
 from nullarm.protect.options import MASKS, SHIELDS, Options
 from nullarm.protect.rates import default_rate
 from nullarm.protect.rivals import Elastic, low_rank, replayed
-from nullarm.protect.scoring import make_folder, score_neurons
+from nullarm.protect.scoring import score_neurons
 from nullarm.protect.shield import Shield
+from nullarm.record.files import make_folder
 
 log = logging.getLogger(__name__)
 RECORD = "protect.json"

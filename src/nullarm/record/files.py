@@ -10,6 +10,9 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+
+from nullarm.errors import InputError
 
 # What tools leave in a folder merely by reading it.
 _LITTER = re.compile(
@@ -23,6 +26,15 @@ _SETTLED_NS = 50_000_000  # A file written more recently could change again with
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def make_folder(folder: Path) -> None:
+    """Find out now, not after the work, whether its result can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another place.") from None
 
 
 def write_atomic(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:

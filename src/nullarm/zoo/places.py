@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from nullarm.errors import InputError, check_format
-from nullarm.record.files import write_atomic
+from nullarm.record.files import make_folder, write_atomic
 
 
 class Stored(BaseModel):
@@ -28,13 +28,6 @@ class Stored(BaseModel):
 def check_free(folder: Path) -> None:
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder. Remove it, or choose another `--out`.")
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be made: {error.strerror}. Choose another place.") from None
 
 
 @contextmanager
