@@ -76,8 +76,8 @@ class Options(Scoring, Shielding):
 
     def replayed_a_step(self, keep_rows: int, steps: int) -> float | Fraction:
         """Unless told a share, the default shows no row twice, so that a few are not learnt by heart."""
-        rows = self.replay_share * self.batch_size
-        return min(rows, Fraction(keep_rows, steps)) if self.method == BOTH and self.replay is None else rows
+        rows, once = self.replay_share * self.batch_size, Fraction(keep_rows, steps)
+        return once if self.method == BOTH and self.replay is None and once < rows else rows
 
     def check(self, has_keep: bool) -> None:
         """Refuse options that contradict each other or would do nothing."""
