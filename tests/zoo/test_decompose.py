@@ -151,6 +151,20 @@ def test_the_stop_rule_and_its_page(tmp_path, monkeypatch, capsys):
     assert run("--report", "labels.csv")[0] == 2
 
 
+@pytest.mark.parametrize(
+    ("factors", "each", "shuffles_drawn", "ways", "verdict"),
+    [(3, 2, 200, 15, "untested"), (2, 4, 200, 35, "clear"), (3, 6, 19, 2858856, "untested")],
+)
+def test_a_stop_rule_that_could_not_fire_is_untested(factors, each, shuffles_drawn, ways, verdict):
+    vectors, labels = planted(factors, each, spare=0)
+    noise = gram_of(planted(factors, each, spare=0, strength=0, seed=1)[0], labels)
+    nulls = {"shuffled": noise, "permuted": noise}
+    found = zoo.decompose(gram_of(vectors, labels), labels, nulls=nulls, permutations=shuffles_drawn)
+    assert shuffles.groupings(label.factor for label in labels.values()) == ways
+    assert found.verdict == verdict
+    assert any("too few" in note for note in found.notes) == (verdict == "untested")
+
+
 def test_twins_from_another_seed_are_kept_apart():
     vectors, labels = planted(spare=0)
     turned = np.hstack([0.02 * planted(spare=0, seed=0)[0], vectors])  # Alike within, and barely overlapping.

@@ -127,7 +127,10 @@ def attach(
     elif not hasattr(target, "param_groups"):
         raise InputError(f"`attach` takes an optimizer or a trainer first, not a {type(target).__name__}.")
     if model is None or (chosen.needs_keep and tokenizer is None):
-        raise InputError("`attach` needs `model=` and `tokenizer=`, unless a trainer holds them.")
+        raise InputError(
+            "`attach` needs `tokenizer=`, unless a trainer has it as `processing_class`, "
+            "and with an optimizer `model=`."
+        )
     if target in _GUARDED and not _GUARDED[target].removed:
         raise InputError("It is already protected. Call `remove()` on what `attach` returned before.")
     refuse_unsupported(model)

@@ -58,7 +58,11 @@ def _continue(model: Any, tokenizer: Any, starts: list[list[int]], room: int) ->
         pad_token_id=ends[0] if ends else 0,
     )
     written_BT = model.generate(ids_BT, attention_mask=mask_BT.to(model.device), generation_config=settings)
-    return list(tokenizer.batch_decode(written_BT[:, width:], skip_special_tokens=True))
+    return list(
+        tokenizer.batch_decode(
+            written_BT[:, width:], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+    )
 
 
 def write_own(

@@ -1,12 +1,12 @@
 """A zoo's structure, set against its null arms and its twins from another seed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from nullarm.errors import InputError
-from nullarm.zoo import spectra
+from nullarm.zoo import shuffles, spectra
 from nullarm.zoo.cohorts import Cohort, cohorts, cross_seed, neighbours, shown_names
 from nullarm.zoo.controls import PERMUTED, SHUFFLED
 from nullarm.zoo.labels import Label, Labels, assign, read_labels
@@ -64,8 +64,11 @@ def decompose(
     zoo = _Zoo.of(matrix, table, pool)
     controls = {name: _Zoo.of(each, table, pool) for name, each in (nulls or {}).items()}
     found = measure(zoo.part, zoo.labels, permutations, seed)
+    weak = [name for name, each in controls.items() if not _can_reach_alpha(each.labels, permutations)]
     arms = {
-        name: _null_arm(zoo.part, each.part, measure(each.part, each.labels, permutations, seed), stop)
+        name: _null_arm(
+            zoo.part, each.part, measure(each.part, each.labels, permutations, seed), stop, name not in weak
+        )
         for name, each in controls.items()
     }
     shown, (ours, *others) = shown_names(zoo.whole), zoo.cohorts
@@ -92,6 +95,10 @@ def decompose(
         neighbours=near,
         notes=[
             *_notes(zoo, found, pool),
+            *(
+                f"`{name}` has too few labelled traits or permutations for p to go below {ALPHA}."
+                for name in weak
+            ),
             *(f"`{n}`: {note}" for n, z in controls.items() for note in z.notes),
         ],
     )
@@ -102,10 +109,15 @@ def decompose(
     return result
 
 
-def _null_arm(real: Gram, null: Gram, found: Structure, stop: float) -> NullArm:
+def _can_reach_alpha(labels: Sequence[Label | None], permutations: int) -> bool:
+    ways = shuffles.groupings(label.factor for label in labels if label)
+    return min(ways, permutations + 1) > 1 / ALPHA
+
+
+def _null_arm(real: Gram, null: Gram, found: Structure, stop: float, testable: bool) -> NullArm:
     test = found.residual.signed_separation
     status: Literal["clear", "reproduces", "untested"] = "untested"
-    if test.estimate is not None and test.p is not None:
+    if testable and test.estimate is not None and test.p is not None:
         status = "reproduces" if test.estimate >= stop and test.p < ALPHA else "clear"
     # Variance shares depend on the number of adapters, so the real arm is cut down to the null's traits.
     shared = [index for index, name in enumerate(real.names) if name in set(null.names)]

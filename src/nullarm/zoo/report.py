@@ -115,7 +115,7 @@ def _stop_rule(result: Decomposition) -> Line:
     clear = [arm for arm, found in result.nulls.items() if found.status == "clear"]
     untested = [arm for arm in dict.fromkeys([SHUFFLED, PERMUTED, *result.nulls]) if arm not in clear]
     return line(
-        line(f"The null arms that stay short of {rule} are ", names(clear), ". ") if clear else "",
+        line(f"The null arms that do not show {rule} are ", names(clear), ". ") if clear else "",
         line("Null arms that are untested, not passed: ", names(untested), ".") if untested else "",
     )
 

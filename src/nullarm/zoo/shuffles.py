@@ -1,6 +1,8 @@
 """Permutation tests of a labelling against matrices, with every shuffle scored for all matrices at once."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,13 @@ def shuffled(classes_N: Classes, count: int, rng: np.random.Generator) -> Classe
     """A column for each labelling: the observed one, then `count` shuffles of it."""
     drawn_PN = rng.permuted(np.tile(classes_N, (count, 1)), axis=1)
     return np.ascontiguousarray(np.vstack([classes_N, drawn_PN]).T)
+
+
+def groupings(classes: Iterable[Hashable]) -> int:
+    """The ways to split the items into groups of these sizes. No exact p is below one over this."""
+    sizes = list(Counter(classes).values())
+    alike = math.prod(map(math.factorial, [*sizes, *Counter(sizes).values()]))
+    return math.factorial(sum(sizes)) // alike
 
 
 def within_sums(matrices_MNN: Array, classes_NP: Classes) -> Array:
