@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-BOARDS = [(8, 1_000), (8, 10_000), (64, 1_000), (64, 10_000), (1_024, 20)]
+BOARDS = [(8, 1_000), (8, 10_000), (64, 100), (64, 1_000), (1_024, 8)]
 
 
 def measure(label: str, *words: object) -> None:
