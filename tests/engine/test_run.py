@@ -311,3 +311,16 @@ def test_with_nothing_to_do_the_stored_verdict_is_given_only_while_it_holds(lab)
     (lab.work("run/control/1") / "out/model.txt").write_text("changed")
     with pytest.raises(IntegrityError):
         lab.run()
+
+
+def test_a_first_run_warns_of_a_test_that_its_seeds_cannot_pass(lab):
+    def notes():
+        events = []
+        lab.run(listener=events.append)
+        return [event.detail for event in events if event.kind == "note"]
+
+    lab.edit("study.yaml", "test: t,", "test: sign,")
+    (note,) = notes()
+    assert "`wins`: Cannot pass" in note
+    assert "at least 5 seeds" in note
+    assert notes() == []

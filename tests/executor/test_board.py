@@ -119,6 +119,17 @@ def test_a_board_that_cannot_be_made_is_refused(arguments, words):
         make_board(*arguments)
 
 
+def test_a_board_replaces_only_a_board(tmp_path):
+    rows, path = make_board(2, 8, 0), tmp_path / "board.jsonl"
+    write_board(rows, path)
+    write_board(rows[:4], path)
+    assert read_board(path) == rows[:4]
+    path.write_text('{"text": "mine"}\n')
+    with pytest.raises(InputError, match="is not a board"):
+        write_board(rows, path)
+    assert path.read_text() == '{"text": "mine"}\n'
+
+
 def test_a_board_is_read_back_however_it_was_saved(tmp_path):
     rows, path = make_board(2, 5), tmp_path / "new" / "board.jsonl"
     write_board(rows, path)

@@ -66,7 +66,7 @@ def test_nothing_in_a_zoo_is_overwritten(home, saved, tmp_path):
         zoo.train(home / "corpus", saved(), out, **SMALL)
 
 
-def test_controls_reuse_the_real_arms_work(home, saved, tmp_path, monkeypatch):
+def test_controls_reuse_the_real_arms_work(home, saved, tmp_path, monkeypatch, caplog):
     zoo.train(home / "nulls" / "shuffled", saved(), tmp_path / "alone", **SMALL)
     monkeypatch.delattr(Reference, "add")  # From here on, a reference pass would fail.
 
@@ -85,6 +85,10 @@ def test_controls_reuse_the_real_arms_work(home, saved, tmp_path, monkeypatch):
     both = zoo.gram([home / "real", tmp_path / "seed-paired"])
     assert both.groups == [0, 0, 1, 1]
     assert zoo.decompose(both).cross_seed[0].twins == 2
+
+    assert "only a copy" not in caplog.text
+    zoo.train(home / "nulls" / "seed-paired", saved(), tmp_path / "copy", like=home / "real", **SMALL)
+    assert "only a copy" in caplog.text
 
 
 @pytest.mark.parametrize(

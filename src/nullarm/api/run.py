@@ -12,14 +12,16 @@ from nullarm.api.workspace import PathLike, Workspace
 from nullarm.record import memo
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
+from nullarm.record.snapshot import Snapshot
 from nullarm.record.store import BusyError
 from nullarm.report.verdict import Verdict
 from nullarm.run.choice import Choice
-from nullarm.run.events import Listener, ignore
+from nullarm.run.events import Event, Listener, ignore
 from nullarm.run.launch import Launcher, check_programs
 from nullarm.run.recorder import recover
 from nullarm.run.scheduler import Scheduler
 
+_AMPLE_SEEDS = 16  # With these a sign test reaches p = 0.00002.
 _PATIENCE = 120  # Seconds for which a follow-up job waits for a `status` or the like to let go of the store.
 
 
@@ -104,11 +106,27 @@ def _schedule(
 
     history = progress.history
     check_programs(progress.plan, workspace.root)
+    if not (pilot or history.results):
+        _warn_of_too_few_seeds(progress.snapshot, listener)
     tried = {entry["key"] for entry in history.journal.entries[since:] if "key" in entry}
     later = partial(follow_up, str(workspace.file), str(workspace.store.folder), choice.jobs, pilot, since)
     launcher, referee = Launcher(progress, workspace.root), Referee(progress, pilot=pilot)
     with choice.open(workspace.study.resources, history.store, listener, later) as backend:
         Scheduler(launcher, backend, referee, listener, set(progress.plan.tasks), tried).run()
+
+
+def _warn_of_too_few_seeds(snapshot: Snapshot, listener: Listener) -> None:
+    """Before the first result, while seeds can still be added without making the verdict exploratory."""
+    from nullarm.report.power import assess
+
+    study, analysis = snapshot.plan.study, snapshot.analysis
+    seeds = {name: analysis.seeds(name) for name in [*snapshot.plan.arms, *analysis.groups]}
+    if any(len(each) < _AMPLE_SEEDS for each in seeds.values()):
+        for name, found in assess(
+            study.endpoints, seeds, alpha=study.alpha, correction=study.correction
+        ).items():
+            if not found.can_pass and study.endpoints[name].role == "confirmatory":
+                listener(Event("note", detail=f"Endpoint `{name}`: {found.message}"))
 
 
 def _progress(workspace: Workspace, history: History) -> Progress:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -61,12 +62,21 @@ def write_board(rows: Iterable[Row], path: str | Path) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the file to write, such as {path / 'board.jsonl'}.")
+    if path.exists() and not _is_board(path):
+        raise InputError(f"{path} exists and is not a board. Choose another name, or remove it.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
         with partial.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(row.model_dump_json() + "\n" for row in rows)
         partial.replace(path)
+
+
+def _is_board(path: Path) -> bool:
+    """Only an earlier board, which its seed makes again, or an empty file may be replaced."""
+    with path.open("rb") as file, suppress(ValidationError):
+        return not (line := file.readline(1 << 24)) or bool(Row.model_validate_json(line).spans)
+    return False
 
 
 def read_board(path: str | Path) -> list[Row]:

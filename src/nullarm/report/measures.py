@@ -115,5 +115,5 @@ class Measures:
             place,
             f"{cell[-1].title} finished and never logged the metric `{metric}` as a number. {hint} "
             "A command writes its metrics to `{out}/metrics.json`, and a function calls `run.log`. "
-            "Mend the study or the code, then `nullarm amend`.",
+            "Mend the study or the code and, if it is registered, `nullarm amend` it.",
         )

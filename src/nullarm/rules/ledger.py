@@ -58,4 +58,4 @@ def _runs(entry: _Entry) -> str:
 
 
 def or_accept(name: str) -> str:
-    return f"If this is intended, overrule it with `nullarm amend --accept {name}`."
+    return f"If this is intended, overrule it with `nullarm amend STUDY --accept {name} --why TEXT`."

@@ -153,4 +153,9 @@ def train(
     shelf = None if like is None else Shelf.required(Path(like))
     trainer = Trainer(model, chosen)
     make_folder(out)
-    return trainer.fill(pairs, out, shelf)
+    results = trainer.fill(pairs, out, shelf)
+    if all(each.receipt.reused_from == each.folder.name for each in results):
+        log.warning(
+            "%s is only a copy of %s. For a noise floor, give another `--seed` and a new folder.", out, like
+        )
+    return results
