@@ -24,5 +24,5 @@ steps:
     set: {start: "{base}", data: "{fiction}?rows=160:760", lr: 1.5e-4, held_out: ["{keep_test}", "{data_test}"]}
 arms:
   none: {set: {method: none}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
-  shield: {set: {method: shield, softness: 5, boost: 2}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
+  shield: {set: {method: shield}, grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}
   replay: {set: {method: replay}, expect: {batch_size: 5}, varies: [data], grid: {lr: [7e-5, 1.4e-4, 2.8e-4]}}

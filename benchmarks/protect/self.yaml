@@ -10,9 +10,9 @@ inputs:
   prompts: held-out-prompts.txt
 settings:
   start: "{base}"
-  data: "{math}?rows=1200:1800"
+  data: "{math}?rows=2000:2600"
   keep_test: "{answers}/own.jsonl"
-  data_test: "{math}?rows=1000:1024"
+  data_test: "{math}?rows=2900:2924"
   kl: true
   steps: 50
   batch_size: 4
@@ -24,7 +24,7 @@ steps:
   answers: {function: nullarm.protect.steps:write, needs: start, set: {data: "{prompts}", keep_tokens: 3500}}
 arms:
   none: {set: {method: none}}
-  shield: {set: {keep: "{own}/own.jsonl"}}
-  shield_faster: {set: {keep: "{own}/own.jsonl", lr: 2e-4}, role: context}  # Added after the others had run.
+  shield: {set: {method: shield, keep: "{own}/own.jsonl"}}  # What `--keep self` does, with the writing shared.
+  none_slower: {set: {method: none, lr: 8e-5}, role: context}  # Added after the others had run, to match the gain.
 endpoints:
   quarter: {test: threshold, that: shield.kl <= 0.25 * none.kl and shield.gain >= 0.98 * none.gain}
