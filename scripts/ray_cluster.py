@@ -11,9 +11,8 @@ import os
 import sys
 import tempfile
 
-from nullarm.run.ray import quiet
-
 from nullarm.run import tether
+from nullarm.run.ray import quiet
 
 
 def main() -> None:
