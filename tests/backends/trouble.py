@@ -103,6 +103,7 @@ def ray_cluster(*nodes):
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # A lost node is noticed in seconds.
         env = os.environ | {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "1000"}
+        env.pop("CUDA_VISIBLE_DEVICES", None)  # Ray refuses a node with more GPUs than that lists.
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=env, start_new_session=True, **pipes) as process:
             yield RayCluster(process)

@@ -66,14 +66,14 @@ def test_both_sizes_register_the_same_arms_gates_and_endpoints(study):
     paths = [study.study, study.folder / "source-size.yaml"]
     for path in paths:
         nullarm.register_study(path)
-    here, large = (YAML(typ="safe").load(path) for path in paths)
+    here, large = (YAML(typ="safe", pure=True).load(path) for path in paths)
     for plan in (here, large):
         del plan["name"], plan["steps"]["slots"]["set"]
     assert here == large
 
 
 def shrink(study, slots, counting):
-    plan = YAML(typ="safe").load(study.study)
+    plan = YAML(typ="safe", pure=True).load(study.study)
     plan["seeds"], plan["settings"]["steps"], plan["settings"]["width"] = [1, 2], 300, 32
     plan["steps"]["slots"]["set"], plan["steps"]["counting"]["set"] = {**SLOTS, **slots}, counting
     for step in ("development", "deeper"):

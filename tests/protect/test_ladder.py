@@ -27,7 +27,7 @@ def test_both_sizes_register_the_same_arms_and_tests(ladder, saved):
         model = text.split("base: ", 1)[1].split("\n", 1)[0]
         study.write_text(text.replace(model, json.dumps(str(saved()))))
         nullarm.register_study(study)
-        plans.append(YAML(typ="safe").load(text))
+        plans.append(YAML(typ="safe", pure=True).load(text))
     small, large = plans
     for plan in plans:
         del plan["endpoints"]["saturation"]["margin"]

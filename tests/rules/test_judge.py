@@ -78,7 +78,7 @@ def test_every_difference_is_refused_until_the_printed_lines_are_added(facts):
     text = " ".join(problem.message for problem in findings.problems)
     assert all(f"`{fact}`" in text for fact in facts)
     assert {row.fact for row in findings.differences if not row.declared} == facts.keys()
-    lines = YAML(typ="safe").load("\n".join(findings.lines["b"]))
+    lines = YAML(typ="safe", pure=True).load("\n".join(findings.lines["b"]))
     assert said(arms("a", "b", b=lines), runs) == []
     assert said(arms("a", "b"), runs, accept=[fact.partition(".")[0] for fact in facts]) == []
 
