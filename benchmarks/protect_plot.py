@@ -43,7 +43,7 @@ def panel(axes, study):
 if __name__ == "__main__":
     out, *studies = sys.argv[1:]
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "protect", "font.size": 9})
-    figure = Figure(figsize=(4.4 * len(studies), 3.2), layout="constrained")
-    for axes, study in zip(figure.subplots(1, len(studies), squeeze=False)[0], studies, strict=True):
-        panel(axes, study)
+    figure = Figure(figsize=(8.8, 3.2 * (rows := (len(studies) + 1) // 2)), layout="constrained")
+    for place, study in enumerate(studies, 1):
+        panel(figure.add_subplot(rows, 2, place), study)
     figure.savefig(out, metadata={"Date": None})

@@ -1,7 +1,7 @@
 # Each rival has the setting that forgot least in pilot-pythia.yaml while keeping 98% of the control's best gain.
-# The shield has no setting: it is the default, at the default rate. All get the same 128 rows of A.
+# The shield has its default settings and rate. All get the same 128 rows of A.
 name: protect-pythia
-question: Does the default keep pythia-70m's math while it learns code, and better than the best rival?
+question: Does the shield keep pythia-70m's math while it learns code, and better than the best rival?
 function: nullarm.protect.steps:train
 inputs:
   base: {model: EleutherAI/pythia-70m}
@@ -25,9 +25,10 @@ steps:
     set: {start: "{base}", data: "{math}?rows=1200:1800", steps: 150, lr: 1e-4, held_out: ["{keep_test}", "{data_test}"]}
 arms:
   none: {set: {method: none, lr: 8e-5}}  # The rate at which it learnt most.
-  shield: {varies: [optimizer.lr]}
+  shield: {set: {method: shield}, varies: [optimizer.lr]}
   replay: {set: {method: replay, lr: 8e-5}, expect: {batch_size: 5}, varies: [data]}
   ewc: {set: {method: ewc, lr: 8e-5, ewc_weight: 100}, role: context, seeds: [1]}
+  default: {expect: {batch_size: 5}, varies: [optimizer.lr, data], role: context}  # Added after the others had run.
 gates:
   forgets: none.forgetting > 0.05
 endpoints:
