@@ -142,7 +142,7 @@ def _assess(workspace: Workspace, snapshot: Snapshot) -> dict[str, Assessment]:
     pilot = None
     if piloted.results:
         pilot = Reading(pilot_progress(workspace, piloted, record=False), pilot=True).measures.values
-    seeds = {name: analysis.seeds(name) for name in [*snapshot.plan.arms, *analysis.groups]}
+    seeds = analysis.all_seeds()
     found = assess(study.endpoints, seeds, alpha=study.alpha, correction=study.correction, pilot=pilot)
     for name, stated in analysis.thresholds.items():
         outcomes = planted.outcomes(stated, analysis)

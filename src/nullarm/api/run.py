@@ -76,9 +76,8 @@ def _run(
 
 
 def _conclude(progress: Progress, pilot: bool) -> Verdict:
-    from nullarm.api.report import (
-        publish,
-    )  # With numpy and scipy, half the time of a `run` with nothing to do.
+    # With numpy and scipy, these would be half the time of a `run` with nothing to do.
+    from nullarm.api.report import publish
     from nullarm.report.judge import judge
 
     store, verdict = progress.history.store, judge(progress, pilot=pilot)
@@ -119,14 +118,13 @@ def _warn_of_too_few_seeds(snapshot: Snapshot, listener: Listener) -> None:
     """Before the first result, while seeds can still be added without making the verdict exploratory."""
     from nullarm.report.power import assess
 
-    study, analysis = snapshot.plan.study, snapshot.analysis
-    seeds = {name: analysis.seeds(name) for name in [*snapshot.plan.arms, *analysis.groups]}
-    if any(len(each) < _AMPLE_SEEDS for each in seeds.values()):
-        for name, found in assess(
-            study.endpoints, seeds, alpha=study.alpha, correction=study.correction
-        ).items():
-            if not found.can_pass and study.endpoints[name].role == "confirmatory":
-                listener(Event("note", detail=f"Endpoint `{name}`: {found.message}"))
+    study, seeds = snapshot.plan.study, snapshot.analysis.all_seeds()
+    if all(len(each) >= _AMPLE_SEEDS for each in seeds.values()):
+        return
+    assessed = assess(study.endpoints, seeds, alpha=study.alpha, correction=study.correction)
+    for name, found in assessed.items():
+        if not found.can_pass and study.endpoints[name].role == "confirmatory":
+            listener(Event("note", detail=f"Endpoint `{name}`: {found.message}"))
 
 
 def _progress(workspace: Workspace, history: History) -> Progress:

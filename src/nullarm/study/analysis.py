@@ -160,6 +160,10 @@ class Analysis:
             and set(self.seeds(arms[1])) == set(self.seeds(null))
         ]
 
+    def all_seeds(self) -> dict[str, list[int]]:
+        """Those of each arm, and of the best of each group."""
+        return {name: self.seeds(name) for name in [*self.plan.arms, *self.groups]}
+
     def seeds(self, name: str) -> list[int]:
         """The seeds of an arm, or of the best of a group."""
         return self.plan.arms[self.groups[name][0] if name in self.groups else name].seeds
