@@ -72,6 +72,7 @@ def test_ctrl_c_ends_the_work_and_a_lost_node_loses_none(lab, cluster):
 
 def test_the_local_instance_stays_on_loopback_and_ends_with_its_driver(lab, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)  # The module's cluster has set its own.
     monkeypatch.setenv("FROM_THE_SHELL", "yes")
     lab.add(HANG, "train.py")
     lab.write("hang-1", "")
