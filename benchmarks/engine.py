@@ -8,6 +8,7 @@ Each `write_*` function fills a folder, and returns the command to run in it.
 """
 
 import argparse
+import compileall
 import os
 import shlex
 import statistics
@@ -17,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import nullarm
 
 NULLARM = [sys.executable, "-m", "nullarm"]
 WORK = {"function": "function: work.py:main", "command": "command: python work.py {seed} {shift} {out}"}
@@ -114,6 +117,11 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s ({self.cpu:.2f} CPU)"
 
 
+def compile_source() -> None:
+    """As pip does for every peer. An editable install may have been left without bytecode."""
+    compileall.compile_dir(Path(nullarm.__file__).parent, quiet=1)
+
+
 def timed(command: list[str], folder: str) -> Cost:
     began = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -167,6 +175,7 @@ def main() -> None:
     parser.add_argument("--snakemake", default="snakemake")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
+    compile_source()
     if args.what == "peer":
         peer(args.snakemake, args.repeats)
     elif args.what == "scale":

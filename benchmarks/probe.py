@@ -18,14 +18,17 @@ from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
 
-from nullarm import probe, rules
+from nullarm import rules
 from nullarm.probe import hooks
+from nullarm.probe import process as probe
+from nullarm.probe.merge import collect
+from nullarm.probe.observation import Watch
 
 os.environ |= {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
-def scratch() -> probe.Watch:
-    return probe.Watch(tempfile.mkdtemp(), os.getcwd(), tempfile.mkdtemp())
+def scratch() -> Watch:
+    return Watch(tempfile.mkdtemp(), os.getcwd(), tempfile.mkdtemp())
 
 
 def forked(work: Callable[[], None], watched: bool, clock=time.process_time, warm=lambda: None) -> float:
@@ -39,7 +42,7 @@ def forked(work: Callable[[], None], watched: bool, clock=time.process_time, war
         work()
         if watched:
             probe.finish()
-            assert "order" in probe.collect(watch).facts
+            assert "order" in collect(watch).facts
         os.write(writer, str(clock() - began).encode())
         os._exit(0)
     os.close(writer)
@@ -165,7 +168,7 @@ def inside() -> None:
         training.weights._release = timed(training.weights._release)
         work()
         timed(probe.finish)()
-        timed(probe.collect)(watch)
+        timed(collect)(watch)
         total = time.process_time() - began
         print(f"language model: {spent:.2f} s of {total:.1f} s in the probe, {spent / total:.2%}", flush=True)
 
@@ -241,7 +244,7 @@ def judge() -> None:
         "for x in torch.randn(8, 8, 4): o.zero_grad(); m(x).square().mean().backward(); o.step()"
     )
     subprocess.run([sys.executable, "-c", script], env=probe.environment(watch, os.environ), check=True)
-    seen = probe.collect(watch)
+    seen = collect(watch)
     for count in (50, 500):
         arms = [rules.Declared(f"arm{index}", range(20)) for index in range(count)]
         runs = []

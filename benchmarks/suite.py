@@ -22,6 +22,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from engine import compile_source
 from suite_cases import SCENES, Case
 
 SCALES = {"small": 1, "large": 10}
@@ -80,6 +81,7 @@ def main() -> None:
 
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["OMP_NUM_THREADS"] = "1"
+    compile_source()
     print(f"Seed {args.seed}, {args.repeats} of each.\n\n| {' | '.join(HEAD)} |\n{'|---' * len(HEAD)}|")
     for scene in (scene for scene, names in SCENES.items() if chosen.intersection(names)):
         for size in [args.size] if args.size else SCALES:

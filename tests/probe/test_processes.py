@@ -8,7 +8,9 @@ import venv
 import pytest
 from witness.forks import observe
 
-from nullarm import probe
+from nullarm.probe import process as probe
+from nullarm.probe.merge import collect
+from nullarm.probe.observation import Watch
 
 PYTHON = sys.executable
 TRAIN = """
@@ -36,13 +38,13 @@ def launch(tmp_path):
     def run(*command, env=None, **options):
         scratch = tmp_path / f".scratch{len(list(tmp_path.iterdir()))}"
         scratch.mkdir()
-        watch = probe.Watch(str(scratch), str(tmp_path), str(tmp_path / "out"), **options)
+        watch = Watch(str(scratch), str(tmp_path), str(tmp_path / "out"), **options)
         variables = probe.environment(watch, {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})})
         ended = subprocess.run(
             command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=200
         )
         assert ended.returncode == 0, ended.stderr
-        return probe.collect(watch), ended.stdout
+        return collect(watch), ended.stdout
 
     return run
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from nullarm.probe import Observation
+from nullarm.probe.observation import Observation
 from nullarm.rules import check_expectation
 from nullarm.rules.expectations import holds, literal
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from nullarm.probe import Observation
+from nullarm.probe.observation import Observation
 from nullarm.rules import Declared, Witnessed, judge
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=120)

@@ -9,7 +9,9 @@ import textwrap
 import types
 from pathlib import Path
 
-from nullarm import probe
+from nullarm.probe import process as probe
+from nullarm.probe.merge import collect
+from nullarm.probe.observation import Watch
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
@@ -38,9 +40,9 @@ def _child(watch, code, names, watched):
 def observe(code, root, *, names=None, out=None, watched=True, **options):
     """The observation of `code`, run in the folder `root` with `names` as globals."""
     with tempfile.TemporaryDirectory() as scratch:
-        watch = probe.Watch(scratch, str(root), str(out or Path(root, "out")), **options)
+        watch = Watch(scratch, str(root), str(out or Path(root, "out")), **options)
         child = _context.Process(target=_child, args=(watch, textwrap.dedent(code), names or {}, watched))
         child.start()
         child.join()
         assert child.exitcode == 0
-        return probe.collect(watch)
+        return collect(watch)

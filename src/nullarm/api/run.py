@@ -76,7 +76,7 @@ def _run(
 
 
 def _conclude(progress: Progress, pilot: bool) -> Verdict:
-    # With numpy and scipy, these would be half the time of a `run` with nothing to do.
+    # A `run` with nothing to do needs neither.
     from nullarm.api.report import publish
     from nullarm.report.judge import judge
 

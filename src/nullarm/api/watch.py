@@ -11,8 +11,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from nullarm import probe
 from nullarm.errors import InputError, WorkError, check_format
+from nullarm.probe import process as probe
+from nullarm.probe.merge import collect
+from nullarm.probe.observation import Observation, Watch
 from nullarm.probe.secrets import REDACTED, is_secret, scrub
 from nullarm.rules import Difference, Problem
 from nullarm.rules.outside import ailments, side_by_side
@@ -28,7 +30,7 @@ class Watched:
     format: int
     command: list[str]
     status: int
-    observation: probe.Observation
+    observation: Observation
     problems: list[Problem]
 
 
@@ -54,14 +56,14 @@ def watch_run(command: Sequence[str], out: Path, *, stdout: int | None = None) -
             f"`{out}` cannot be made a folder: {error.strerror}. Choose another --out."
         ) from error
     with tempfile.TemporaryDirectory(prefix="nullarm-", ignore_cleanup_errors=True) as scratch:
-        watch = probe.Watch(scratch, os.getcwd(), str(out.resolve()))
+        watch = Watch(scratch, os.getcwd(), str(out.resolve()))
         try:
             ended = subprocess.run(
                 command, env=probe.environment(watch, os.environ), stdout=stdout, check=False
             )
         except OSError as error:
             raise InputError(f"`{command[0]}` cannot be started: {error.strerror}.") from error
-        seen = probe.collect(watch)
+        seen = collect(watch)
     watched = Watched(FORMAT, _without_secrets(command), ended.returncode, seen, ailments(str(out), seen))
     (out / RECORD).write_text(json.dumps(dataclasses.asdict(watched), indent=1) + "\n", encoding="utf-8")
     if failure := _failure(watched):

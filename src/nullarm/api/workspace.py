@@ -84,7 +84,7 @@ class Workspace:
 
 
 def _lacks_rows(progress: Progress, *, strict: bool) -> bool:
-    from nullarm.report.imported import missing_rows  # With numpy, a third of the time that `verify` takes.
+    from nullarm.report.imported import missing_rows  # Only a results file needs the rules this early.
     from nullarm.report.reading import Reading
 
     return bool(missing_rows(Reading(progress), strict=strict))

@@ -1,5 +1,6 @@
 """The command line. Each command is a thin call of a public function, imported only when it is used."""
 
+import gc
 import io
 import json
 import sys
@@ -9,6 +10,8 @@ import typer
 
 from nullarm.cli import about, executor, nulls, protect, study, watch, zoo
 from nullarm.errors import NullarmError
+
+_RARELY = 200_000  # New objects between collections. Most are modules and records, which live to the end.
 
 app = typer.Typer(
     callback=about.options,
@@ -26,6 +29,7 @@ app.add_typer(executor.app, name="executor")
 
 
 def main() -> None:
+    gc.set_threshold(_RARELY)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -36,6 +40,8 @@ def main() -> None:
         _fail("input", str(error), 2)
     except OSError as error:
         _fail("work", str(error), 1)
+    finally:
+        gc.freeze()  # The process is ending, and a last collection would only hold that up.
 
 
 def _fail(kind: str, message: str, status: int) -> None:

@@ -1,5 +1,6 @@
 """Options that many commands share, and what a method's command does its work within."""
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from nullarm.errors import InputError
+
+_THRESHOLDS = gc.get_threshold()
 
 
 def option(text: str) -> Any:
@@ -46,8 +49,11 @@ def working(command: str) -> Iterator[None]:
         raise InputError(
             f"`{command}` needs {missing[0]}. Install the `train` extra: in a clone, pip install '.[train]'"
         )
+    import transformers.modeling_utils  # noqa: F401
     from transformers.utils.logging import disable_progress_bar
 
+    gc.freeze()  # The libraries are loaded. From here on garbage may hold tensors, and must go soon.
+    gc.set_threshold(*_THRESHOLDS)
     if not sys.stderr.isatty():
         disable_progress_bar()
     with logged():

@@ -1,5 +1,6 @@
 """What commands print. Results go to standard output, and progress and errors to standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -72,7 +73,7 @@ class _Display:
             self.bars.console.print(plain(f"{lead} {event.detail}", "red"), soft_wrap=True)
         elif self.bars.disable:
             ending = f"finished in {event.seconds:.1f} s" if event.kind == "finished" else "reused"
-            self.bars.console.print(plain(f"{lead} {event.title}: {ending}"), soft_wrap=True)
+            print(lead, f"{visible(event.title)}: {ending}", file=sys.stderr)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The commands that act on a study."""
 
-import gc
 import signal
 from contextlib import contextmanager
 from enum import StrEnum
@@ -26,8 +25,6 @@ Store = Annotated[
 ]
 Jobs = Annotated[int | None, typer.Option(help="Runs at once. Default: one, or one for each GPU.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
-
-_RARELY = 200_000  # New objects between collections. Nearly all that a `run` makes lives to its end.
 
 
 class Format(StrEnum):
@@ -80,7 +77,6 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run what is missing, analyse, and write the report."""
-    gc.set_threshold(_RARELY)
     from nullarm.cli import summaries
 
     for number in (signal.SIGHUP, signal.SIGTERM) if backend == "slurm" else ():
@@ -191,7 +187,6 @@ def _finish(result: "BaseModel", show: "Callable[[Any], None]", as_json: bool) -
         typer.echo(result.model_dump_json(ensure_ascii=True))
     else:
         show(result)
-    gc.freeze()  # The process is ending, and a last collection would only hold that up.
     raise typer.Exit(getattr(result, "exit_code", 0))
 
 

@@ -1,17 +1,12 @@
 """The probe runs inside the user's process and records what happened there.
 
 It needs only the standard library and imports its own modules relatively, because it is also loaded, under
-another name, by interpreters where nullarm is not installed.
+another name, by interpreters where nullarm is not installed. `process` starts it, `merge` collects what it
+saw, and `observation` has what passes between it and the engine.
 """
 
 import sys
 from typing import Any
-
-from .merge import collect
-from .observation import Observation, Watch
-from .process import environment, finish, start
-
-__all__ = ["Observation", "Watch", "collect", "environment", "fact", "finish", "start"]
 
 
 def fact(name: str, value: Any) -> None:

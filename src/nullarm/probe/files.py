@@ -1,5 +1,6 @@
 """Which inputs, other files and modules of the user's own a process touched."""
 
+import functools
 import os
 import re
 import site
@@ -28,6 +29,28 @@ def _under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
+@functools.cache
+def _installed() -> tuple[str, ...]:
+    folders = [os.path.dirname(os.__file__), _NULLARM, *site.getsitepackages()]
+    if sys.prefix != sys.base_prefix:
+        folders.append(os.path.join(sys.prefix, "bin"))
+    return tuple(each + os.sep for folder in folders for each in _spellings(folder))
+
+
+def loaded() -> list[str]:
+    """The files of the modules that are already imported, but for installed ones."""
+    return _loaded(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(count: int) -> list[str]:
+    # Not `getattr`, which a lazy module would answer by importing.
+    modules = filter(_is_module, list(sys.modules.values()))
+    paths = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    sources = (path for path in paths if isinstance(path, str) and path.endswith(".py"))
+    return [path for path in sources if os.path.isabs(path) and not path.startswith(_installed())]
+
+
 class Files:
     def __init__(self, watch: Watch, note: Callable[[str, Any], None]) -> None:
         self.note = note
@@ -38,10 +61,7 @@ class Files:
             [(name, spelling) for name, path in group.items() for spelling in _spellings(path)]
             for group in (watch.inputs, watch.withheld)
         ]
-        installed = [os.path.dirname(os.__file__), _NULLARM, *site.getsitepackages()]
-        if sys.prefix != sys.base_prefix:
-            installed.append(os.path.join(sys.prefix, "bin"))
-        self.installed = tuple(each + os.sep for folder in installed for each in _spellings(folder))
+        self.installed = _installed()
         self.seen: set[tuple[str, str]] = set()
 
     def opened(self, path: Any, flags: int) -> None:
@@ -76,14 +96,6 @@ class Files:
         generated = "torchinductor" in real or "transformers_modules" in real or "_remote_module_" in real
         if not (foreign or generated or any(_under(real, folder) for folder in self.scratch)):
             self._once("imported", os.path.relpath(real, self.root))
-
-    def modules(self) -> None:
-        """Those that were loaded before the probe started."""
-        for module in list(sys.modules.values()):
-            # Not `getattr`, which a lazy module would answer by importing.
-            path = object.__getattribute__(module, "__dict__").get("__file__") if _is_module(module) else None
-            if isinstance(path, str) and os.path.isabs(path) and path.endswith(".py"):
-                self.executed(path)
 
     def _ordinary(self, path: str) -> bool:
         if any(_under(path, folder) for folder in self.scratch):

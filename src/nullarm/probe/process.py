@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import json
 import os
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from . import hooks, libraries
-from .files import Files
+from .files import Files, loaded
 from .observation import Watch
 from .patching import when_imported
 from .secrets import is_secret
@@ -47,7 +46,7 @@ def environment(watch: Watch, base: Mapping[str, str]) -> dict[str, str]:
     """`base`, with what makes every Python process started under it a witness."""
     description = os.path.join(watch.directory, "watch.json")
     with open(description, "w", encoding="utf-8") as file:
-        json.dump(dataclasses.asdict(watch), file)
+        file.write(json.dumps(vars(watch)))
     others = [entry for entry in base.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _BOOT)]
     return {**base, VARIABLE: description, "PYTHONPATH": os.pathsep.join([_BOOT, *others])}
 
@@ -55,7 +54,9 @@ def environment(watch: Watch, base: Mapping[str, str]) -> dict[str, str]:
 def start(watch: Watch) -> None:
     """Witness this process, and those that it starts, until `finish`."""
     os.environ.update(environment(watch, os.environ))
-    _begin(watch).files.modules()
+    files = _begin(watch).files
+    for path in loaded():
+        files.executed(path)
 
 
 def resume() -> None:

@@ -21,6 +21,7 @@ _LITTER = re.compile(
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)  # Some network and read-only file systems.
 _WORTH_REMEMBERING = 1 << 22
+_BUFFER = 1 << 18  # What `file_digest` allocates at each call, which takes longer than hashing a small file.
 _SETTLED_NS = 50_000_000  # A file written more recently could change again within one clock tick.
 
 
@@ -80,16 +81,22 @@ def manifest(hashes: Mapping[str, str]) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def walk(folder: Path, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[tuple[str, Path]]:
+def walk(folder: Path) -> Iterator[tuple[str, Path]]:
     """Every file under a folder, by relative name. Links are followed unless they lead back up."""
-    above |= {os.path.realpath(folder)}
+    return ((name, Path(path)) for name, path in _walk(str(folder), "", [os.path.realpath(folder)]))
+
+
+def _walk(folder: str, prefix: str, above: list[str]) -> Iterator[tuple[str, str]]:
+    """`above` has the real path of each folder down to this one. A `Path` would cost more than a hash."""
     with os.scandir(folder) as entries:
         found = [entry for entry in entries if not _LITTER.fullmatch(entry.name)]
     for entry in found:
         if entry.is_file():
-            yield prefix + entry.name, Path(entry)
-        elif entry.is_dir() and os.path.realpath(entry) not in above:
-            yield from walk(Path(entry), f"{prefix}{entry.name}/", above)
+            yield prefix + entry.name, entry.path
+        elif entry.is_dir():
+            real = os.path.realpath(entry) if entry.is_symlink() else os.path.join(above[-1], entry.name)
+            if real not in above:
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", [*above, real])
 
 
 class Hasher:
@@ -99,8 +106,8 @@ class Hasher:
         self._memory = memory
         self._known: dict[str, str] = {}
 
-    def file(self, path: Path) -> str:
-        status = path.stat()
+    def file(self, path: str | Path) -> str:
+        status = os.stat(path)
         # Without the device, which each node of a cluster numbers in its own way.
         stamp = f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
         if stamp in self._known:
@@ -109,8 +116,9 @@ class Hasher:
         if note and note.exists():
             return note.read_text()
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        with open(path, "rb", buffering=0) as file:
+            small = status.st_size < _BUFFER
+            digest = sha256(file.read()) if small else hashlib.file_digest(file, "sha256").hexdigest()
         if settled:
             self._known[stamp] = digest
             if note:
@@ -119,7 +127,7 @@ class Hasher:
         return digest
 
     def folder(self, path: Path) -> dict[str, str]:
-        return {name: self.file(file) for name, file in walk(path)}
+        return {name: self.file(file) for name, file in _walk(str(path), "", [os.path.realpath(path)])}
 
     def content(self, path: Path) -> str | None:
         """The hash of a file, or of a folder's manifest. None if there is neither."""

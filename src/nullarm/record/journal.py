@@ -42,8 +42,7 @@ class Journal:
         """The caller holds the store's lock. A result may wait for `sync`, as its receipt can restore it."""
         at = datetime.now(UTC).isoformat(timespec="seconds")
         entry = {"format": FORMAT, "type": kind, "at": at, "previous": self._last_hash(), **fields}
-        entry["hash"] = sha256(rfc8785.dumps(entry))
-        line = rfc8785.dumps(entry) + b"\n"
+        line = rfc8785.dumps(entry | {"hash": sha256(rfc8785.dumps(entry))}) + b"\n"
         with self.path.open("a+b") as file:
             file.seek(self._length)
             if b"\n" in (torn := file.read()):  # Some cluster file systems lock within one node only.
@@ -75,9 +74,9 @@ class Journal:
     def _checked(self, line: bytes) -> Entry:
         try:
             entry = _parse(line)
-            body = {key: value for key, value in entry.items() if key != "hash"}
-            intact = entry["hash"] == sha256(rfc8785.dumps(body)) and line == rfc8785.dumps(entry)
-        except (ValueError, KeyError, AttributeError):
+            # Canonical JSON less one key is canonical still, and `at` sorts before `hash`.
+            intact = entry["hash"] == sha256(line.replace(f',"hash":"{entry["hash"]}"'.encode(), b"", 1))
+        except (ValueError, KeyError, TypeError):
             intact = False
         if not intact:
             found = re.search(rb'"format": ?(\d+)', line)

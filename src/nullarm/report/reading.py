@@ -6,7 +6,6 @@ from dataclasses import asdict
 from functools import cached_property, partial
 
 from nullarm.record.progress import Progress
-from nullarm.report.endpoints import judge_endpoints
 from nullarm.report.evidence import examine
 from nullarm.report.measures import Measures
 from nullarm.report.verdict import Comparison, Condition, EndpointResult
@@ -104,6 +103,8 @@ class Reading:
     def _judge(
         self, family: Mapping[str, Endpoint], names: Collection[str], *, early: bool = False
     ) -> dict[str, EndpointResult]:
+        from nullarm.report.endpoints import judge_endpoints  # And numpy, which only a test needs.
+
         study, values = self.study, partial(self.measures.values, early=early)
         return judge_endpoints(family, values, only=names, alpha=study.alpha, correction=study.correction)
 

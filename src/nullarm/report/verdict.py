@@ -11,7 +11,7 @@ Interval = tuple[float | None, float | None]
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="null")
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="null", defer_build=True)
 
 
 class Comparison(Model):

@@ -54,7 +54,7 @@ ALIASES = {
 _MODEL = "model.parameters model.layers init init.frozen"
 # A setting with one of these words in its name may change the facts. The first line that fits counts.
 _WORDS = [
-    (re.compile(rf"(?:^|_)(?:{words})(?:_|$)"), tuple(facts.split()))
+    (rf"(?:^|_)(?:{words})(?:_|$)", tuple(facts.split()))
     for words, facts in {
         "eval|test|val|valid|validation|log|logging|save": "",
         "(order|shuffle|sampler|loader)_seed": "order",
@@ -143,7 +143,7 @@ def changed_by(setting: str, switch: bool = False) -> tuple[str, ...]:
     name = spelled(setting)
     bare = re.sub(r"^(use|with|do|no)_|(?<=freeze)_.*", "", name)
     fits = (
-        facts for pattern, facts in _WORDS if (pattern.fullmatch(bare) if switch else pattern.search(name))
+        facts for words, facts in _WORDS if (re.fullmatch(words, bare) if switch else re.search(words, name))
     )
     own = (setting, f"trainer.{name}", f"optimizer.{name}", ALIASES.get(name), TIED.get(f"trainer.{name}"))
     return tuple(dict.fromkeys(filter(None, (*next(fits, ()), *own))))

@@ -9,19 +9,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from nullarm import probe
+from nullarm.probe.merge import collect
 from nullarm.probe.observation import Observation, Watch
 from nullarm.record import meaning
 from nullarm.record.addresses import address_of, is_own
 from nullarm.record.files import Hasher, walk
 from nullarm.record.receipt import LOG, OUT, Receipt
-from nullarm.record.secrets import credentials, redact
 from nullarm.run import metrics, resuming
 from nullarm.run.function import RETURNED
-from nullarm.run.job import Job, Outcome
+from nullarm.run.job import SCRATCH, Job, Outcome
 from nullarm.run.process import Runner
 
-SCRATCH = "scratch"
 _SEEN = "seen"
 _LARGEST_COPY = 256 << 20  # An evaluation sees larger files of its run through links.
 _HEADROOM = bytes(32 << 10)
@@ -46,14 +44,14 @@ class Attempt:
         self.receipt.seconds = round(time.perf_counter() - clock, 3)
         # On a full disk, work may lose its outputs and the probe its notes, and still exit with 0.
         (self.scratch / "headroom").write_bytes(_HEADROOM)
-        seen = self.receipt.observation = probe.collect(watch)
-        resuming.join(seen, [probe.collect(replace(watch, directory=str(part))) for part in earlier])
+        seen = self.receipt.observation = collect(watch)
+        resuming.join(seen, [collect(replace(watch, directory=str(part))) for part in earlier])
         if may_resume:
             resuming.forget_whole_run(seen)
         self.receipt.broke_seals = [self.job.sealed[name] for name in seen.opened if name in self.job.sealed]
         cause = None if seen.stopped else cause or seen.crashed or self._gather_metrics(seen)
         shutil.rmtree(self.scratch, ignore_errors=True)
-        scrub_log(self.job)
+        self.job.scrub_log()
         if changed := self._changed() or self._note_found(seen, began):
             return Outcome("changed", changed, self.receipt.broke_seals)
         if cause is None:
@@ -143,16 +141,6 @@ class Attempt:
             digest = self.hasher.content(Path(self.job.withheld[name]))
             self.receipt.found[self.job.addresses[name]] = digest or ""
         return None
-
-
-def scrub_log(job: Job) -> None:
-    log, secrets = Path(job.folder, LOG), [*job.secrets, *credentials(os.environ)]
-    if log.stat().st_size:
-        clean = log.with_suffix(".tmp")
-        with log.open(encoding="latin-1", newline="") as lines, clean.open("wb") as output:
-            while chunk := lines.readlines(1 << 20):
-                output.write(redact("".join(chunk), secrets).encode("latin-1"))
-        clean.replace(log)
 
 
 def _stamp(path: Path) -> tuple[int, int]:

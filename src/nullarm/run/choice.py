@@ -7,7 +7,6 @@ from nullarm.errors import InputError, RefusedError, nearest
 from nullarm.record.store import Store
 from nullarm.run.backend import Backend, check_jobs
 from nullarm.run.events import Listener
-from nullarm.run.local import LocalBackend
 from nullarm.study.schema import Resources
 
 NAMES = ("local", "ray", "slurm")
@@ -59,4 +58,6 @@ class Choice:
             return SlurmBackend(
                 self.jobs, resources, store, listener, detach=self.detach, follow_up=follow_up
             )
+        from nullarm.run.local import LocalBackend
+
         return LocalBackend(self.jobs, resources)

@@ -12,7 +12,7 @@ from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any
 
-from nullarm import probe
+from nullarm.probe import process as probe
 from nullarm.probe.observation import Watch
 from nullarm.run.job import Job
 from nullarm.run.metrics import METRICS, flatten

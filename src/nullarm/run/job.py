@@ -2,7 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
+
+from nullarm.record.receipt import LOG
+from nullarm.record.secrets import credentials, redact
+
+SCRATCH = "scratch"
 
 
 @dataclass
@@ -43,6 +49,14 @@ class Job:
                     "(`HF_HOME`) and the store (`--store`) on shared storage, under the same paths"
                 )
         return None
+
+    def scrub_log(self) -> None:
+        if (log := Path(self.folder, LOG)).stat().st_size:
+            clean, secrets = log.with_suffix(".tmp"), [*self.secrets, *credentials(os.environ)]
+            with log.open(encoding="latin-1", newline="") as lines, clean.open("wb") as output:
+                while chunk := lines.readlines(1 << 20):
+                    output.write(redact("".join(chunk), secrets).encode("latin-1"))
+            clean.replace(log)
 
 
 @dataclass

@@ -12,8 +12,7 @@ from nullarm.record.code import Code
 from nullarm.record.progress import Progress
 from nullarm.record.receipt import OUT as OUT_FOLDER
 from nullarm.run import warm
-from nullarm.run.attempt import SCRATCH
-from nullarm.run.job import Job
+from nullarm.run.job import SCRATCH, Job
 from nullarm.run.machine import base_environment
 from nullarm.study import template
 from nullarm.study.plan import Plan

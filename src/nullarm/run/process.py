@@ -15,10 +15,12 @@ import time
 import traceback
 from contextlib import closing, suppress
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
-from nullarm import probe
+from nullarm.probe import process as probe
+from nullarm.probe.files import loaded
 from nullarm.probe.observation import Watch
 from nullarm.run import function, tether, warm
 from nullarm.run.job import Job
@@ -48,7 +50,7 @@ class Runner:
             signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_warned", True))
         with log.open("ab") as output, closing(tether.Tether()) as own, closing(tether.Groups()) as groups:
             if job.function and job.preload is not None and warm.preload([*job.preload, *self._learned]):
-                gc.freeze()  # Otherwise each fork's first collection copies the libraries' pages.
+                loaded()  # Remembered, so that each fork need not go through the modules again.
                 if (pid := os.fork()) == 0:
                     self._become(job, watch, output.fileno(), imported, own)
                 process = None
@@ -119,12 +121,13 @@ class Runner:
             os.environ.update(job.env)
             atexit._clear()
             warm.forget_random_state()
-            before = set(sys.modules)
+            before = len(sys.modules)
             status = function.call(job, watch)
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
-            learned = [name for name in list(sys.modules) if name not in before and warm.is_library(name)]
-            imported.write_text(json.dumps(learned))
+            newest = list(islice(reversed(sys.modules), max(0, len(sys.modules) - before)))
+            if learned := list(filter(warm.is_library, newest)):
+                imported.write_text(json.dumps(learned[::-1]))
             gc.collect()  # Flushes files that the function left open.
         except BaseException:
             traceback.print_exc()

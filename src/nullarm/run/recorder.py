@@ -13,8 +13,7 @@ from nullarm.record.progress import Progress
 from nullarm.record.receipt import OUT, Result
 from nullarm.record.snapshot import copy_of
 from nullarm.record.store import Store
-from nullarm.run.attempt import SCRATCH, scrub_log
-from nullarm.run.job import Job, Outcome
+from nullarm.run.job import SCRATCH, Job, Outcome
 from nullarm.run.slurm.spool import Spool
 from nullarm.study.task import Task
 
@@ -150,4 +149,4 @@ def _tidy_up(job: Job) -> None:
     """Do for a failed job what its worker may not have lived to do."""
     shutil.rmtree(Path(job.folder, SCRATCH), ignore_errors=True)
     with suppress(FileNotFoundError):
-        scrub_log(job)
+        job.scrub_log()

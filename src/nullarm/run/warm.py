@@ -1,6 +1,7 @@
 """Warm starts. A worker imports the libraries once and forks; the user's own code starts afresh each time."""
 
 import ast
+import gc
 import importlib
 import re
 import sys
@@ -43,12 +44,15 @@ def is_library(name: str) -> bool:
 
 def preload(names: Iterable[str]) -> bool:
     """Import modules, or names that a lazy module loads on demand. Returns whether a fork is still safe."""
+    gc.disable()
     for name in names:
         if name not in sys.modules:
             parent, _, last = name.rpartition(".")
             with suppress(Exception):  # The work will meet the same error, and report it in its own log.
                 if not (parent and hasattr(importlib.import_module(parent), last)):
                     importlib.import_module(name)
+    gc.freeze()  # Otherwise each fork's first collection copies the libraries' pages.
+    gc.enable()
     torch = sys.modules.get("torch")
     return torch is None or not torch.cuda.is_initialized()
 

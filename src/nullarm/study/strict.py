@@ -22,7 +22,7 @@ Condition = Annotated[str, BeforeValidator(_expressed, json_schema_input_type=st
 class Strict(BaseModel):
     """Unknown keys are errors, and no value is coerced: `"3"` is not a seed and `true` is not a rate."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -19,7 +19,7 @@ if "NULLARM_WATCH" in os.environ:
     try:
         _package = os.path.join(os.path.dirname(_BOOT), "__init__.py")
         _execute(importlib.util.spec_from_file_location("_nullarm_probe", _package))
-        sys.modules["_nullarm_probe.process"].resume()
+        importlib.import_module("_nullarm_probe.process").resume()
     except Exception as error:
         print(f"nullarm cannot watch this process: {error!r}", file=sys.stderr)
 _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # The one that this file hides.
