@@ -125,7 +125,7 @@ def test_a_board_replaces_only_a_board(tmp_path):
     write_board(rows[:4], path)
     assert read_board(path) == rows[:4]
     path.write_text('{"text": "mine"}\n')
-    with pytest.raises(InputError, match="is not a board"):
+    with pytest.raises(InputError, match="this command did not write it"):
         write_board(rows, path)
     assert path.read_text() == '{"text": "mine"}\n'
 

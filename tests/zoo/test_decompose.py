@@ -192,6 +192,10 @@ def test_it_works_without_labels_and_on_equal_adapters(tmp_path):
     labels = {name: Label(factor, 1) for name, factor in zip("abcd", "ffgg", strict=True)}
     same = zoo.decompose(zoo.Gram(list("abcd"), np.ones((4, 4))), labels)
     assert (same.residual.separation.estimate, same.residual.separation.p) == (0, 1)
+    assert same.raw.bipolarity.p is None
+    assert any(note.startswith("Bipolarity needs") for note in same.notes)
+    with pytest.raises(InputError, match="Make its matrix first: `nullarm zoo gram"):
+        zoo.decompose(tmp_path)
 
 
 @pytest.mark.parametrize(

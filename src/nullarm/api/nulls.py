@@ -115,7 +115,7 @@ def manifest_path(out: Path | str) -> Path:
 
 
 def _swap(fields: tuple[str, str], data: Dataset, rng: np.random.Generator) -> tuple[bytes, Moves]:
-    pairs = list(zip(data.spans(fields[0]), data.spans(fields[1]), strict=True))
+    pairs = [(a, b) for a, b in data.spans(*fields)]
     if any(a[0] < b[1] and b[0] < a[1] for a, b in pairs):
         raise InputError(f"`{fields[0]}` and `{fields[1]}` overlap. Name two separate fields to swap.")
     if len(pairs) < 2:
@@ -132,7 +132,7 @@ def _swap(fields: tuple[str, str], data: Dataset, rng: np.random.Generator) -> t
 
 
 def _permute(field: str, data: Dataset, rng: np.random.Generator, *, deranged: bool) -> tuple[bytes, Moves]:
-    spans = data.spans(field)
+    spans = [span for (span,) in data.spans(field)]
     values = [data.identity(span) for span in spans]
     if len(set(values)) < 2:
         raise InputError(

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from nullarm.errors import InputError
+from nullarm.record.places import write_file
 from nullarm.study.rows.files import read_text
 from nullarm.study.rows.records import scan
 
@@ -62,20 +62,13 @@ def write_board(rows: Iterable[Row], path: str | Path) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the file to write, such as {path / 'board.jsonl'}.")
-    if path.exists() and not _is_board(path):
-        raise InputError(f"{path} exists and is not a board. Choose another name, or remove it.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(row.model_dump_json() + "\n" for row in rows)
-        partial.replace(path)
+    write_file(path, (f"{row.model_dump_json()}\n".encode() for row in rows), _is_board)
 
 
 def _is_board(path: Path) -> bool:
-    """Only an earlier board, which its seed makes again, or an empty file may be replaced."""
+    """Only an earlier board, which its seed makes again, may be replaced."""
     with path.open("rb") as file, suppress(ValidationError):
-        return not (line := file.readline(1 << 24)) or bool(Row.model_validate_json(line).spans)
+        return bool(Row.model_validate_json(file.readline(1 << 24)).spans)
     return False
 
 

@@ -21,6 +21,7 @@ from nullarm.executor.packet import Packet
 from nullarm.executor.retained import Memory
 from nullarm.executor.stored import Base, ExecutorReceipt
 from nullarm.lm import draw
+from nullarm.record.places import check_free, make_folder
 
 log = logging.getLogger(__name__)
 Lessons = Callable[[int], tuple[Packet | Memory, Labels]]  # The batch of each step.
@@ -42,10 +43,9 @@ def train(
     out, compiler = Path(out), CompilerOptions(**options)
     if not 0 <= qualify <= 1:
         raise InputError(f"`qualify` cannot be {qualify}. Give a share from 0 to 1.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not an empty folder. Name a new one.")
+    check_free(out)
     base = Base.named(model)
-    out.mkdir(parents=True, exist_ok=True)
+    make_folder(out)
     with TemporaryDirectory() as scratch:
         exact = train_compiler(base, Path(scratch), compiler, device).exact
         if exact < qualify:

@@ -16,7 +16,7 @@ from nullarm.protect.ledger import ledger
 from nullarm.protect.masks import Scores
 from nullarm.protect.options import NEEDS_DATA, NEEDS_KEEP, SELECTORS, Scoring
 from nullarm.protect.rates import default_rate
-from nullarm.record.files import make_folder
+from nullarm.record.places import make_folder
 
 
 def look_ahead(

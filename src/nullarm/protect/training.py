@@ -33,7 +33,7 @@ from nullarm.protect.rates import default_rate
 from nullarm.protect.rivals import Elastic, low_rank, replayed
 from nullarm.protect.scoring import score_neurons
 from nullarm.protect.shield import Shield
-from nullarm.record.files import make_folder
+from nullarm.record.places import make_folder
 
 log = logging.getLogger(__name__)
 RECORD = "protect.json"

@@ -7,12 +7,9 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-
-from nullarm.errors import InputError
 
 # What tools leave in a folder merely by reading it.
 _LITTER = re.compile(
@@ -29,20 +26,13 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def make_folder(folder: Path) -> None:
-    """Find out now, not after the work, whether its result can be written."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another place.") from None
-
-
-def write_atomic(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+def write_atomic(
+    path: Path, data: bytes | Iterable[bytes], *, durable: bool = True, mode: int = 0o666
+) -> None:
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with open(scratch, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
         sync([scratch] if durable else [])
         scratch.replace(path)
         sync([path.parent] if durable else [])

@@ -1,17 +1,16 @@
 """The three control corpora, their manifest, and a check of both against the source."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from nullarm.api.nulls import derange, shuffle_labels
 from nullarm.errors import InputError, IntegrityError, some
+from nullarm.record.places import new_folder
 from nullarm.zoo.corpus import Corpus, Trait, listing
-from nullarm.zoo.places import Stored, new_folder
+from nullarm.zoo.stored import Stored
 
 MANIFEST = "manifest.json"
 REAL, SHUFFLED, PERMUTED, SEED_PAIRED = "real", "shuffled", "permuted", "seed-paired"
@@ -168,13 +167,9 @@ def _flip_fault(source: Trait, shuffled: Trait, flipped: list[int]) -> str | Non
         if index not in flips and before != after:
             return f"changes line {new.line}, which is not flipped"
         swapped = old.fields | {"chosen": old.rejected, "rejected": old.chosen}
-        if index in flips and _canonical(new.fields) != _canonical(swapped):
+        if index in flips and (new.fields, len(after)) != (swapped, len(before)):  # As values, 1 equals true.
             return f"does not swap `chosen` and `rejected`, and them alone, on line {new.line}"
     return None
-
-
-def _canonical(fields: dict[str, Any]) -> str:
-    return json.dumps(fields, sort_keys=True)  # As text, NaN equals itself.
 
 
 def _rows(trait: Trait) -> list[str]:

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,22 +106,28 @@ def listing(folder: Path) -> list[Path]:
     return paths
 
 
+@lru_cache(maxsize=64)
+def _folded(*names: str) -> list[str]:
+    return [fold(name) for name in names]
+
+
 def _pair(record: Record, path: Path) -> Pair:
-    place = f"{path}, line {record.line}"
-    fields = {fold(name): value for name, value in record.fields.items()}
+    fields = dict(zip(_folded(*record.fields), record.fields.values(), strict=True))
     if fields.get("prompt") is None and all(
         isinstance(fields.get(name), list) and len(fields[name]) > 1 for name in ("chosen", "rejected")
     ):
         fields["prompt"] = fields["chosen"][:-1]
     for name in ("prompt", "chosen", "rejected"):
+        if isinstance(fields.get(name), str):
+            continue
+        place = f"{path}, line {record.line}"
         if name not in fields:
             raise InputError(
                 f"{place}: this row has no `{name}`; it has {some(record.fields) or 'nothing'}. "
                 f"A pair is `prompt`, `chosen` and `rejected`."
             )
         value = fields[name]
-        chat = isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)
-        if not chat and not isinstance(value, str):
+        if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
             raise InputError(
                 f"{place}: `{name}` is {json.dumps(value)[:60]}. "
                 'Write text, or a list of {"role": ..., "content": ...} turns.'

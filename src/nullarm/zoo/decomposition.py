@@ -163,4 +163,6 @@ def _notes(zoo: _Zoo, found: Structure, pool: bool) -> list[str]:
         notes.append(
             "The labels have no `keyed` column, so the signed tests and the stop rule are unavailable."
         )
+    elif found.raw.bipolarity.p is None:
+        notes.append("Bipolarity needs two traits of one factor keyed alike, and two keyed oppositely.")
     return notes

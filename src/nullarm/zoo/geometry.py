@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from nullarm.errors import InputError, RefusedError, some
+from nullarm.record.places import check_replaceable
 from nullarm.stats.compare import Array
 from nullarm.zoo.adapters import Saved, locate
 from nullarm.zoo.matrix import Gram, is_gram_file
-from nullarm.zoo.places import check_replaceable
 from nullarm.zoo.products import module_gram, working_dtype
 from nullarm.zoo.receipt import differences
 

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from nullarm.errors import InputError, check_format, some
+from nullarm.record.places import write_file
 from nullarm.stats.compare import Array
 from nullarm.study.rows.files import check_file, read_text
 from nullarm.study.rows.names import fold, tidy
 from nullarm.study.rows.numbers import AmbiguousError, Marks, parse
 from nullarm.study.rows.sheets import SEPARATORS, split_rows
-from nullarm.zoo.places import write_file
 
 FORMAT = 1
 MAX_MEGABYTES = 2_000
@@ -91,6 +91,10 @@ class Gram:
     @classmethod
     def read(cls, path: str | Path) -> "Gram":
         path = Path(path)
+        if path.is_dir():
+            raise InputError(
+                f"{path} is a folder. Make its matrix first: `nullarm zoo gram {path} --out F.npz`."
+            )
         check_file(path, MAX_MEGABYTES)
         return (
             _archive(path) if path.suffix.lower() in (".npz", ".npy") or is_gram_file(path) else _table(path)

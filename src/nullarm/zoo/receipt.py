@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from nullarm.errors import IntegrityError
-from nullarm.zoo.places import Stored
+from nullarm.zoo.stored import Stored
 
 RECEIPT = "receipt.json"
 CONFIG = "adapter_config.json"

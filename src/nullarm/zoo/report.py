@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
+from nullarm.record.places import write_file
 from nullarm.report.render import terminal
 from nullarm.report.render.outline import (
     Block,
@@ -23,7 +24,6 @@ from nullarm.report.render.spans import Line, Tone, line, name, names, prose, st
 from nullarm.zoo import spectra
 from nullarm.zoo.controls import PERMUTED, SHUFFLED
 from nullarm.zoo.matrix import Gram
-from nullarm.zoo.places import write_file
 from nullarm.zoo.results import Decomposition, Structure, Test
 
 TITLE = "Adapter zoo"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nullarm.errors import InputError, IntegrityError, RefusedError, some
 from nullarm.record.files import Hasher, walk
-from nullarm.zoo.places import check_free, new_folder
+from nullarm.record.places import check_free, new_folder
 from nullarm.zoo.receipt import RECEIPT, REFERENCE, WEIGHTS, Data, Receipt, Recipe, differences
 
 SEEDS = ("seed", "order_seed")

@@ -16,12 +16,12 @@ from safetensors.torch import save_file
 
 from nullarm.errors import WorkError
 from nullarm.lm import digest, load
-from nullarm.record.files import Hasher, make_folder
+from nullarm.record.files import Hasher
+from nullarm.record.places import make_folder, new_folder
 from nullarm.zoo.controls import check_declared
 from nullarm.zoo.corpus import Corpus, Trait
 from nullarm.zoo.dpo import objective_of, tune
 from nullarm.zoo.options import Options
-from nullarm.zoo.places import new_folder
 from nullarm.zoo.policy import Policy
 from nullarm.zoo.receipt import CONFIG, REFERENCE, WEIGHTS, Data, Receipt, Recipe
 from nullarm.zoo.reference import Reference, sequences_sha256

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from nullarm.errors import InputError, nearest
@@ -24,8 +25,10 @@ def _digest(text: str) -> bytes:
 
 def content(path: Path) -> tuple[bytes, int]:
     """A hash that is the same for files that hold equal rows, and the number of rows."""
-    rows = [_as_json(record.fields) for record in _records(read_text(path, MAX_MEGABYTES), path)]
-    return _digest("".join(rows)), len(rows)
+    records, digests, count = _records(read_text(path, MAX_MEGABYTES), path), b"", 0
+    while rows := [record.fields for record in islice(records, 1000)]:
+        digests, count = digests + _digest(_as_json(rows)), count + len(rows)
+    return digests, count
 
 
 def _records(text: str, path: Path) -> Iterator[Record]:
@@ -42,16 +45,19 @@ class Dataset:
         self.text = read_text(path, MAX_MEGABYTES)
         self.rows = [(record.line, record.start) for record in _records(self.text, path)]
 
-    def spans(self, field: str) -> list[Span]:
-        """Where each row's value of `field` is written."""
-        return [self._find(field, line, start) for line, start in self.rows]
+    def spans(self, *fields: str) -> list[list[Span]]:
+        """Where each row's values of these fields are written."""
+        return [self._find(fields, line, start) for line, start in self.rows]
 
-    def _find(self, field: str, line: int, start: int) -> Span:
-        seen = {}
+    def _find(self, fields: Sequence[str], line: int, start: int) -> list[Span]:
+        seen: dict[str, Span] = {}
         for key, span in members(self.text, start):
-            if key == field:
-                return span
-            seen[key] = span
+            seen.setdefault(key, span)
+            if key in fields and all(map(seen.__contains__, fields)):
+                break
+        return [seen.get(field) or self._alike(field, seen, line) for field in fields]
+
+    def _alike(self, field: str, seen: dict[str, Span], line: int) -> Span:
         if len(alike := [key for key in seen if fold(key) == fold(field)]) == 1:
             return seen[alike[0]]
         raise InputError(f"{self.path}, line {line}: this row has no field `{field}`. {nearest(field, seen)}")

@@ -3,26 +3,22 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryFile
 
-from pydantic import BaseModel
-
-from nullarm.errors import InputError, check_format
-from nullarm.record.files import make_folder, write_atomic
+from nullarm.errors import InputError
+from nullarm.record.files import write_atomic
 
 
-class Stored(BaseModel):
-    """A JSON file that a later release may write another way."""
-
-    format: int = 1
-
-    @classmethod
-    def parse(cls, path: Path, content: bytes) -> Self:
-        check_format(path, Stored.model_validate_json(content).format, cls.model_fields["format"].default)
-        return cls.model_validate_json(content)
+def make_folder(folder: Path) -> None:
+    """Find out now, not after the work, whether its result can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another place.") from None
 
 
 def check_free(folder: Path) -> None:
@@ -58,6 +54,6 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
     make_folder(path.parent)
 
 
-def write_file(path: Path, data: bytes, is_ours: Callable[[Path], bool]) -> None:
+def write_file(path: Path, data: bytes | Iterable[bytes], is_ours: Callable[[Path], bool]) -> None:
     check_replaceable(path, is_ours)
     write_atomic(path, data)
