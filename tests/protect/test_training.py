@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from typer.testing import CliRunner
 from nullarm import protect
 from nullarm.cli.protect import app
 from nullarm.errors import InputError
-from nullarm.lm import Checkpoint, load
+from nullarm.lm import Checkpoint, Compute, Example, LanguageModel, load
+from nullarm.protect.evaluation import compare
 from nullarm.protect.keep import prompts, write_own
 from nullarm.protect.layout import blocks
 from nullarm.protect.options import METHODS, SHIELDS
@@ -181,18 +183,25 @@ def test_keep_self_has_the_model_answer_prompts_or_continue_openings(saved, tmp_
     assert json.loads((tmp_path / "protect.json").read_text())["recipe"]["keep"] == "self"
 
 
-def test_evaluation_matches_the_models_own_losses(saved, knows_sums):
-    ids = torch.tensor([[*tiny.tokenizer()("1+1=2").input_ids, 2]])
-    old, new = (reopen(folder)(ids, labels=ids) for folder in (saved(), knows_sums))
-    guesses = (torch.distributions.Categorical(logits=output.logits[0, :-1]) for output in (old, new))
-    found = protect.evaluate(knows_sums, {"one": ["1+1=2"]})["one"]
-    expected = (
-        5,
-        old.loss.item(),
-        new.loss.item(),
-        torch.distributions.kl_divergence(*guesses).mean().item(),
+@pytest.mark.parametrize("packed", [(True, True), (True, False), (False, True)])
+def test_evaluation_matches_the_models_own_losses(packed, saved, knows_sums):
+    texts = [f"{n}+1={n + 1} " * (1 + n % 5) for n in range(14)]  # More tokens than are held at once.
+    rows = [torch.tensor([[*tiny.tokenizer()(text).input_ids, 2]]) for text in texts]
+    folders, targets = (saved(), knows_sums), torch.cat([ids[0, 1:] for ids in rows])
+    old, new = (
+        torch.distributions.Categorical(logits=torch.cat([model(ids).logits[0, :-1] for ids in rows]))
+        for model in map(reopen, folders)
     )
+    losses = [-each.log_prob(targets).mean().item() for each in (old, new)]
+    expected = (len(targets), *losses, torch.distributions.kl_divergence(old, new).mean().item())
+    models = [
+        load(folder, Compute(precision="fp32")) if fast else LanguageModel(reopen(folder), tiny.tokenizer())
+        for folder, fast in zip(folders, packed, strict=True)
+    ]
+    found = compare(*models, [Example(ids[0].tolist(), ids[0].tolist()) for ids in rows])
     assert (found.tokens, found.before, found.after, found.kl) == pytest.approx(expected, abs=1e-4)
+    assert found.tokens > 128
+    assert asdict(protect.evaluate(knows_sums, {"a": texts})["a"]) == pytest.approx(asdict(found), abs=1e-4)
     with pytest.raises(InputError, match="--base"):
         protect.evaluate(saved(), HELD_OUT)
 

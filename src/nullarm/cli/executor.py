@@ -12,6 +12,7 @@ app = typer.Typer(help="Learn single moves, and compose them with the text gone.
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `executor train` wrote.")]
 Moved = Annotated[str | None, option("The base model, if it is no longer where it was in training.")]
+_SHUFFLED = {"operations": "moves", "query": "query"}
 _HEADLINES = ("answer", "final_state", "transitions")
 
 
@@ -99,7 +100,7 @@ def evaluate(
         **{f"  depth {depth}": each for depth, each in depths.items()},
         **{f"  {surface}": each for surface, each in found["surfaces"].items()},
         "whole quartets": found["quartets"],
-        **{f"{name} shuffled": each for name, each in found["shuffled"].items()},
+        **{f"{_SHUFFLED[name]} shuffled": each for name, each in found["shuffled"].items()},
         **{f"shortcut: {name}": each for name, each in found["shortcuts"].items()},
     }
     table(

@@ -100,6 +100,14 @@ class LanguageModel(nn.Module):
         logits_TV: Tensor = self.model(input_ids=input_ids, use_cache=False).logits[0]
         return logits_TV[:-1][predicts_T].float()
 
+    def logits_by(self, tokens: int, **batch: Any) -> Iterator[Tensor]:
+        """`logits`, for so many tokens at a time. A packed model never holds more."""
+        if not self.packed:
+            yield from self.logits(**batch).split(tokens)
+            return
+        hidden_SD = self.hidden(**batch)[:-1][batch["labels"][0, 1:] != IGNORED]
+        yield from map(self.head().logits, hidden_SD.split(tokens))
+
     def head(self) -> Head:
         dtype = dtype_of("head", self.precision or "fp32")
         if dtype not in self._heads:

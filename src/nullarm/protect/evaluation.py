@@ -13,6 +13,8 @@ from nullarm.lm import Compute, Encoding, Example, LanguageModel, Source, encode
 from nullarm.protect.keep import is_self
 from nullarm.protect.training import FORMAT, RECORD
 
+_AT_ONCE = {"cpu": 64, "cuda": 1024}  # Tokens whose logits are held, by each model.
+
 
 class Evaluation(Encoding):
     device: str = "auto"
@@ -38,14 +40,15 @@ def loss(lm: LanguageModel, examples: Sequence[Example]) -> float:
 
 @torch.no_grad()
 def compare(before: LanguageModel, after: LanguageModel, examples: Sequence[Example]) -> Comparison:
-    totals = torch.zeros(3, dtype=torch.float64)
+    totals, at_once = torch.zeros(3, dtype=torch.float64, device=before.device), _AT_ONCE[before.device.type]
     with before.at_least("fp32"), after.at_least("fp32"):
-        for example in examples:
-            (batch,) = before.batches([example])
+        for batch in before.batches(examples, None if after.packed else 1):
             labels_T = batch["labels"][0]
-            old_SV, new_SV = (lm.logits(**batch).log_softmax(-1) for lm in (before, after))
-            losses = [-x_SV.gather(1, labels_T[labels_T >= 0, None]).sum() for x_SV in (old_SV, new_SV)]
-            totals += torch.stack([*losses, (old_SV - new_SV).mul_(old_SV.exp()).sum()]).cpu()
+            logits = (lm.logits_by(at_once, **batch) for lm in (before, after))
+            for targets_S, *both in zip(labels_T[labels_T >= 0].split(at_once), *logits, strict=True):
+                old_SV, new_SV = (torch.log_softmax(x_SV, -1, out=x_SV) for x_SV in both)
+                losses = [-x_SV.gather(1, targets_S[:, None]).sum() for x_SV in (old_SV, new_SV)]
+                totals += torch.stack([*losses, -new_SV.sub_(old_SV).mul_(old_SV.exp_()).sum()])
     tokens = sum(example.supervised for example in examples)
     old, new, kl = (totals / tokens).tolist()
     return Comparison(tokens, old, new, new - old, kl)

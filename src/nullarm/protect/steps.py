@@ -95,7 +95,7 @@ def train(run: Run) -> None:
 def write(run: Run) -> None:
     """Writes `own.jsonl`: what `keep: self` would write, or the model's answers to the lines of `data`."""
     work = Work(run)
-    asked = Path(run.settings["data"]).read_text("utf-8").splitlines() if "data" in run.settings else None
+    asked = Path(run.settings["data"]).read_text("utf-8-sig").splitlines() if "data" in run.settings else None
     rows = write_own(work.lm, work.options.tokens(work.lm), asked=asked)
     lines = (json.dumps({"text" if isinstance(row, str) else "messages": row}) + "\n" for row in rows)
     (run.out / "own.jsonl").write_text("".join(lines), "utf-8")

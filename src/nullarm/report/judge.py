@@ -96,7 +96,7 @@ def _missing_work(reading: Reading) -> list[Problem]:
         problems.append(Problem("failed", f"These failed too: {some(f'({task.title})' for task in rest)}."))
     if unrun := [task for task in waiting if not progress.failure(task)]:
         titles = some(f"({task.title})" for task in unrun)
-        problems.append(Problem("missing", f"Not run yet: {titles}. `nullarm run` goes on from here."))
+        problems.append(Problem("missing", f"No result yet: {titles}. `nullarm run` goes on from here."))
     return problems
 
 

@@ -105,7 +105,7 @@ def _serve(request: Request, folder: str) -> None:
         answer({"error": str(error)})
         return
     where = "a local instance" if local else f"{len(nodes)} nodes"
-    note = f"Ray: {where}, {asked.slots} at once, each with {asked.cpus} CPUs and {asked.gpus} GPUs."
+    note = f"Ray: {where}, {asked.slots} at once. Each gets CPUs: {asked.cpus}, GPUs: {asked.gpus}."
     answer({"slots": asked.slots, "note": note})
     if local:
         threads = max(1, machine.cores() // asked.slots)
