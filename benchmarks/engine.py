@@ -2,7 +2,7 @@
 
 python benchmarks/engine.py peer [--snakemake PATH]   200 trivial runs, beside Snakemake
 python benchmarks/engine.py scale [RUNS ...]          the cost of a run as a study grows
-python benchmarks/engine.py warm                      the quick start's twelve fine-tunes, beside a shell loop
+python benchmarks/engine.py warm                      twelve short fine-tunes, beside a shell loop
 
 Each `write_*` function fills a folder, and returns the command to run in it.
 """
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,9 +72,10 @@ def main(run):
 """
 LOOP = """
 for seed in 1 2 3 4 5 6; do for rslora in false true; do
-    {python} train.py --model {model} --seed $seed --lr 2e-6 --rslora $rslora --out out/$rslora-$seed || exit
-done; done
+    echo --seed $seed --rslora $rslora --out out/$rslora-$seed
+done; done | {threads} xargs -L 1 -P {jobs} {python} train.py --model {model} --lr 2e-6
 """
+STEPS = 24  # The quick start's.
 
 
 def write_study(folder: Path, runs: int, kind: str = "function", jobs: int = 2) -> list[str]:
@@ -89,23 +91,26 @@ def write_snakefile(
     return [snakemake, "--cores", "2", *FASTEST * tuned]
 
 
-def write_fine_tunes(folder: Path) -> list[str]:
-    """One at a time, as in the loop."""
+def write_fine_tunes(folder: Path, steps: int = STEPS, jobs: int = 1) -> list[str]:
+    """The quick start. With fewer steps, its held-out set shrinks in proportion."""
     subprocess.run([*NULLARM, "init", folder], check=True, stdout=subprocess.DEVNULL)
     (folder / "call.py").write_text(CALL)
+    script = (folder / "train.py").read_text().replace(f"64, 4, {STEPS}", f"64, 4, {steps}")
+    (folder / "train.py").write_text(script.replace("[:32]", f"[:{32 * steps // STEPS}]"))
     lines = (folder / "study.yaml").read_text().splitlines()
     lines = ["function: call.py:main" if line.startswith("command:") else line for line in lines]
     (folder / "study.yaml").write_text("\n".join(lines))
-    return [*NULLARM, "run", "study.yaml"]
+    return [*NULLARM, "run", "study.yaml", "--jobs", str(jobs)]
 
 
-def write_shell_loop(folder: Path) -> list[str]:
+def write_shell_loop(folder: Path, steps: int = STEPS, jobs: int = 1) -> list[str]:
     """It is given the model's folder, so that it never waits for the hub."""
     from nullarm.record import hub
 
-    write_fine_tunes(folder)
-    model = hub.download("EleutherAI/pythia-14m", None)
-    return ["bash", "-c", LOOP.format(python=shlex.quote(sys.executable), model=shlex.quote(str(model)))]
+    write_fine_tunes(folder, steps)
+    model, python = map(shlex.quote, (str(hub.download("EleutherAI/pythia-14m", None)), sys.executable))
+    threads = f"OMP_NUM_THREADS={max(1, (os.cpu_count() or 1) // jobs)}" if jobs > 1 else ""
+    return ["bash", "-c", LOOP.format(python=python, model=model, jobs=jobs, threads=threads)]
 
 
 class Cost(NamedTuple):
@@ -162,9 +167,14 @@ def scale(sizes: list[int], kind: str) -> None:
 
 
 def warm() -> None:
-    for name, write in (("`function:`", write_fine_tunes), ("Shell loop", write_shell_loop)):
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"{name}: {timed(write(Path(folder)), folder)}", flush=True)
+    print("| Steps a run | At once | `function:` | Shell loop | Ratio |\n|---|---|---|---|---|")
+    for steps, jobs in product((6, STEPS), (1, 2)):
+        costs = []
+        for write in (write_fine_tunes, write_shell_loop):
+            with tempfile.TemporaryDirectory() as folder:
+                costs.append(timed(write(Path(folder), steps, jobs), folder).seconds)
+        ours, theirs = costs
+        print(f"| {steps} | {jobs} | {ours:.1f} s | {theirs:.1f} s | {theirs / ours:.1f} |", flush=True)
 
 
 def main() -> None:
