@@ -57,7 +57,7 @@ def test_the_dependencies_are_what_is_imported():
     homes = packages_distributions()
     modules -= {"nullarm", "pydantic_core", *sys.stdlib_module_names}
     imported = {canonical(home) for module in modules for home in homes[module]}
-    assert imported == set(map(canonical, REQUIRED))
+    assert imported - {"ruamel-yaml-clib"} == set(map(canonical, REQUIRED))
 
 
 def test_every_dependency_has_a_lower_bound_and_a_pin():

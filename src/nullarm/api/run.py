@@ -142,5 +142,10 @@ def _record(history: History, verdict: Verdict) -> None:
     fields: dict[str, Any] = {"verdict": True, "exploratory": True, "gates": gates, "endpoints": endpoints}
     outcome = json.loads(verdict.model_dump_json(include=fields))
     earlier = history.entries("verdict")
-    if not earlier or {key: earlier[-1][key] for key in fields} != outcome:
+    if not earlier or _rounded({key: earlier[-1][key] for key in fields}) != _rounded(outcome):
         history.append("verdict", **outcome)
+
+
+def _rounded(outcome: dict[str, Any]) -> Any:
+    """Another SciPy or processor may move a figure's last digits, and that is no new outcome."""
+    return json.loads(json.dumps(outcome), parse_float=lambda digits: float(f"{float(digits):.9g}"))
