@@ -148,3 +148,13 @@ def test_an_amendment_needs_a_registration_a_reason_and_real_names(lab):
     with pytest.raises(InputError, match="names no fact"):
         lab.amend(accept=["lora.scael"])
     assert not lab.amend().recorded
+
+
+def test_a_test_that_could_never_be_read_is_not_shown_as_having_failed(lab):
+    lab.edit("study.yaml", "metric: loss", "metric: los")
+    with pytest.raises(InputError, match="Did you mean `loss`"):
+        lab.run()
+    lab.edit("study.yaml", "metric: los,", "metric: loss,")
+    lab.amend()
+    assert lab.run().exploratory
+    assert "the registered test cannot be read" in (lab.store / "report.md").read_text()

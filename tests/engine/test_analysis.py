@@ -64,6 +64,15 @@ def test_saving_the_file_from_a_spreadsheet_is_no_change_but_a_new_value_is(lab)
     assert (verdict.verdict, verdict.original.verdict) == ("not-supported", "supported")
 
 
+def test_mending_a_mistyped_arm_in_a_row_only_fills_its_gap(lab):
+    whole = (lab.folder / "rows.csv").read_text()
+    lab.edit("rows.csv", "treated,3", "traeted,3")
+    assert lab.run().verdict == "incomplete"
+    lab.write("rows.csv", whole)
+    verdict = lab.run()
+    assert (verdict.verdict, verdict.exploratory) == ("supported", False)
+
+
 def test_missing_rows_are_named_and_may_be_filled_in(lab):
     whole = (lab.folder / "rows.csv").read_text()
     lab.write("rows.csv", whole.replace("control,3,2.3\n", "").replace("control,4,2.4", "control,4,"))

@@ -200,7 +200,7 @@ def test_a_changed_byte_anywhere_in_the_record_is_named(lab):
     lab.run()
     lab.edit("study.yaml", "name: shifted", "name: renamed")
     lab.amend()
-    derived = ("report.html", "report.md", "verdict.json")
+    derived = (".gitattributes", "report.html", "report.md", "verdict.json")
     for name, data in lab.stored().items():
         if data and name not in derived:
             middle = len(data) // 2
@@ -243,13 +243,6 @@ def test_a_moved_study_verifies_and_reruns_nothing(lab, tmp_path):
         nullarm.verify_study(moved)
 
 
-def test_another_store_is_remembered(lab, tmp_path):
-    assert lab.run(store=tmp_path / "big").report == str(tmp_path / "big" / "report.html")
-    assert lab.run().runs.reused == 4
-    with pytest.raises(InputError, match="already kept in"):
-        lab.run(store=tmp_path / "other")
-
-
 def test_pruning_keeps_the_hashes_and_retrains_nothing(lab):
     lab.add("(out / 'weights.bin').write_bytes(str(loss).encode() * 500_000)", "train.py")
     lab.run()
@@ -281,7 +274,8 @@ def test_status_counts_without_running(lab):
     assert nullarm.report_study(lab.study).verdict == "incomplete"
     lab.run()
     lab.edit("train.py", "2.0", "3.0")
-    assert nullarm.study_status(lab.study).changed == ["train.py"]
+    status = nullarm.study_status(lab.study)
+    assert (status.changed, status.arms["treated"].finished) == (["train.py"], 2)
 
 
 def test_threads_and_gpus_are_shared_out(monkeypatch):

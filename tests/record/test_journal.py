@@ -65,6 +65,23 @@ def test_a_crash_while_appending_loses_only_that_entry(items, data):
         assert found == [*items, *["torn"] * (cut == len(whole)), "next"]
 
 
+@given(notes, st.data())
+def test_a_counted_line_that_is_torn_is_made_whole_from_its_spare(items, data):
+    with written(items) as journal:
+        (journal.path.parent / ".local").mkdir()
+        before = journal.path.read_bytes()
+        journal.append("note", value="last")
+        whole = journal.path.read_bytes()
+        journal.path.write_bytes(whole[: data.draw(st.integers(len(before) + 1, len(whole) - 1))])
+        Journal(journal.path.parent).append("note", value="next")
+        assert journal.path.read_bytes().startswith(whole)
+        assert [entry["value"] for entry in Journal(journal.path.parent).entries] == [*items, "last", "next"]
+
+        journal.path.write_bytes(whole[:-1])  # The spare is now another line's.
+        with pytest.raises(IntegrityError, match=r"not where head\.json says"):
+            Journal(journal.path.parent)
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     entry = {"format": 2, "type": "register", "previous": None}
     line = rfc8785.dumps(entry | {"hash": sha256(rfc8785.dumps(entry))})

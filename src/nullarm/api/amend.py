@@ -46,6 +46,7 @@ def amend_study(
     if not (why.strip() or dry_run):
         raise InputError('An amendment needs its reason: `--why "..."`.')
     workspace = Workspace(study, store)
+    workspace.store.check_own()
     with workspace.store.writing():
         history = History(workspace.store)
         before = workspace.registered(history)

@@ -17,6 +17,7 @@ def prune_study(
 ) -> Pruned:
     """Delete outputs larger than `megabytes`, and keep their hashes. What missing work needs is spared."""
     workspace = Workspace(study, store)
+    workspace.store.check_own()
     with workspace.store.writing():
         history = History(workspace.store)
         workspace.registered(history)

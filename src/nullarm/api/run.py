@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from nullarm.api.pilot import answering_for_seals, pilot_progress
 from nullarm.api.workspace import PathLike, Workspace
+from nullarm.errors import NullarmError
 from nullarm.record import memo
 from nullarm.record.history import History
 from nullarm.record.progress import Progress
 from nullarm.record.snapshot import Snapshot
-from nullarm.record.store import BusyError
 from nullarm.report.verdict import Verdict
 from nullarm.run.choice import Choice
 from nullarm.run.events import Event, Listener, ignore
@@ -49,9 +49,11 @@ def follow_up(study: str, store: str, jobs: int | None, pilot: bool, since: int)
 
     Work that has been tried since the journal had `since` entries is left for the user to try again.
     """
-    with suppress(BusyError):  # A `run` has taken over.
-        choice = Choice("slurm", jobs, detach=True)
+    choice = Choice("slurm", jobs, detach=True)
+    try:
         _run(Workspace(study, store), choice, pilot, lambda event: print(event.detail), since)
+    except NullarmError as error:  # Such as that a `run` has taken over, or that the study was edited.
+        print(f"The study does not go on from this job. {error}")
 
 
 def _run(

@@ -5,8 +5,10 @@ from itertools import islice
 from pydantic import BaseModel
 
 from nullarm.api.workspace import PathLike, Workspace
+from nullarm.errors import InputError
 from nullarm.record.history import Version
 from nullarm.record.progress import Progress
+from nullarm.record.snapshot import Snapshot
 from nullarm.report.judge import MOST_FAILURES
 from nullarm.report.reading import Reading
 from nullarm.report.summary import count
@@ -38,10 +40,14 @@ class Status(BaseModel):
 
 
 def study_status(study: PathLike, *, store: PathLike | None = None) -> Status:
-    """Count the finished, failed and missing work of the study as it now stands, collecting it from Slurm."""
+    """Count the finished, failed and missing work of the registered study, collecting it from Slurm."""
     workspace = Workspace(study, store)
     history = workspace.collected()
+    if store is not None and not workspace.store.folder.exists():
+        raise InputError(f"There is no store at {workspace.store.folder}. Check `--store`.")
     snapshot = workspace.snapshot(history, lenient=True)
+    if changed := workspace.changes(history, snapshot) if history.current else []:
+        snapshot = Snapshot.stored(workspace.registered(history).frozen, history.store)
     progress = Progress(snapshot, history.current or Version(snapshot.frozen), history)
     reading = Reading(progress)
     arms: dict[str, list[Task]] = {}
@@ -70,7 +76,7 @@ def study_status(study: PathLike, *, store: PathLike | None = None) -> Status:
         name=workspace.study.name,
         registered_at=history.versions[0].entry["at"] if history.current else None,
         amendments=len(history.entries("amend")),
-        changed=workspace.changes(history, snapshot) if history.current else [],
+        changed=changed,
         arms={name: tally(tasks) for name, tasks in arms.items()},
         steps={name: tally(tasks) for name, tasks in steps.items()},
         problems=breaches(reading),

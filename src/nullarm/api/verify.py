@@ -28,6 +28,8 @@ def verify_study(study: PathLike, *, store: PathLike | None = None) -> Verificat
     workspace.registered(history)
     given_up = history.given_up
     faults = [fault for name, (_, fault) in history.damaged.items() if name not in given_up]
+    if history.journal.lost:
+        faults.append(f"The last line of {history.journal.path} is torn. `nullarm run` restores it")
     copies = _copies(history)
     for digest in copies:
         try:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from nullarm.errors import ChangedError, InputError, WorkError, some
 from nullarm.record import frozen
+from nullarm.record.files import write_atomic
 from nullarm.record.freeze import Freezer
 from nullarm.record.history import History, Version
 from nullarm.record.progress import Progress
 from nullarm.record.snapshot import Snapshot
-from nullarm.record.store import BusyError, Store
+from nullarm.record.store import SUFFIX, BusyError, Store
 from nullarm.run.recorder import recover
 from nullarm.run.slurm.spool import tickets_of
 from nullarm.study import STUDY_FILE
@@ -25,6 +26,10 @@ class Workspace:
     """`study` is the file, or a folder that holds `study.yaml`."""
 
     def __init__(self, study: PathLike, store: PathLike | None = None) -> None:
+        if Path(study).suffix == SUFFIX and Path(study).is_dir():
+            raise InputError(
+                f"{study} is a store. Give the study's file, which belongs beside it with its code."
+            )
         given = Path(study) / STUDY_FILE if Path(study).is_dir() else Path(study)
         self.root = given.absolute().parent.resolve()
         self.source = Source(read_text(given), str(given))
@@ -60,6 +65,7 @@ class Workspace:
     def progress(self, history: History, snapshot: Snapshot) -> Progress:
         """Refuses a study that is not as it was registered or last amended."""
         if changed := self.changes(history, snapshot):
+            self.store.check_own()
             raise ChangedError(
                 f"Changed since the study was registered: {some(changed, 12)}. Undo that, or accept it with "
                 f'`nullarm amend {self.source.name} --why "..."`; '
@@ -72,14 +78,15 @@ class Workspace:
         if history.current is None:
             if snapshot.rows is not None:  # Refuse a file that cannot be judged before anything is stored.
                 _lacks_rows(Progress(snapshot, Version(snapshot.frozen), history), strict=True)
+            # git must not convert the line ends of what is hashed.
+            write_atomic(self.store.folder / ".gitattributes", b"* -text\n", durable=False)
             history.append("register", frozen=snapshot.keep(self.store))
         progress = self.progress(history, snapshot)
         if snapshot.frozen.rows != progress.version.frozen.rows:
             _lacks_rows(progress, strict=True)
             history.append("import", frozen=snapshot.keep(self.store))
             progress.version = self.registered(history)
-        with suppress(PermissionError):
-            self.store.remember()
+        self.store.remember()
         return progress
 
 
@@ -95,5 +102,8 @@ def _only_fills_gaps(history: History, version: Version, snapshot: Snapshot) -> 
         return True
     before = Progress(Snapshot.stored(version.frozen, history.store), version, history)
     same_plan = version.frozen.listing == snapshot.frozen.listing
-    unaltered = not frozen.rows_altered(before.snapshot.rows, snapshot.rows)
+    rows, arms = before.snapshot.rows or {}, before.plan.arms.values()
+    # A row under a mistyped arm or seed never counted, so mending it only adds one.
+    counted = {a.name: {s: rows[a.name][s] for s in a.seeds if s in rows.get(a.name, ())} for a in arms}
+    unaltered = not frozen.rows_altered(counted, snapshot.rows)
     return same_plan and unaltered and _lacks_rows(before, strict=False)

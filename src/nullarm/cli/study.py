@@ -3,6 +3,7 @@
 import signal
 from contextlib import contextmanager
 from enum import StrEnum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,6 +45,10 @@ def init(
 
     path = nullarm.init_study(folder, template)
     text = f"Wrote {path}. Next: nullarm check {shlex.quote(str(path))}"
+    if not find_spec("torch"):
+        text += (
+            "\nIt trains with torch, so install the `train` extra first: in a clone, pip install '.[train]'"
+        )
     typer.echo(json.dumps({"study": str(path)}) if as_json else text)
 
 

@@ -55,15 +55,19 @@ def status(found: Status) -> None:
     say(f"{found.name}: {state}" + (f", amendments: {found.amendments}" if found.amendments else ""), "bold")
     if found.changed:
         say(f"Changed since then, so it needs `nullarm amend`: {some(found.changed, 12)}.", "yellow")
+        say("The counts are of the study as it was registered or last amended.", "yellow")
     rows = [
         (name, t.finished, t.failed, t.missing, f"{t.seconds:.0f}")
         for name, t in (found.arms | found.steps).items()
     ]
     table(["arm or step", "finished", "failed", "to run", "seconds"], rows)
-    if queued := sum(each.queued for each in (*found.arms.values(), *found.steps.values())):
+    tallies = [*found.arms.values(), *found.steps.values()]
+    if queued := sum(each.queued for each in tallies):
         say(f"Queued or running in Slurm: {queued}.")
     for failure in found.failures:
         say(f"- failed: {failure}", "red")
+    if more := sum(each.failed for each in tallies) - len(found.failures):
+        say(f"- and {more} more", "red")
     _problems(found.problems)
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,18 +25,29 @@ def _parse(line: bytes) -> Entry:
     return entry
 
 
+def _head(count: int, last: Entry) -> bytes:
+    return rfc8785.dumps({"entries": count, "hash": last["hash"]}) + b"\n"
+
+
 class Journal:
-    """The head file counts the entries, so that a journal cut short at a line's end is noticed too."""
+    """The head file counts the entries, so that a journal cut short at a line's end is noticed too.
+
+    The last line that it counts has a spare, from which that line is made whole if it is torn after all.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "journal.jsonl"
         self.head = folder / "head.json"
+        self._spare = folder / ".local" / "last-line"
         self.entries: list[Entry] = []
+        self.lost = b""  # The end of a counted line, which the next write restores.
         head = self.head.read_bytes() if self.head.exists() else None  # First: a writer may be appending.
         data = self.path.read_bytes() if self.path.exists() else b""
         self._length = data.rfind(b"\n") + 1  # What follows was torn by a crash, and never counted.
         for line in data[: self._length].split(b"\n")[:-1]:
             self.entries.append(self._checked(line))
+        if torn := data[self._length :]:
+            self._complete(torn, head)
         self._counted, self._sync_due = self._check_head(head), 0.0
 
     def append(self, kind: str, **fields: Any) -> Entry:
@@ -43,6 +55,7 @@ class Journal:
         at = datetime.now(UTC).isoformat(timespec="seconds")
         entry = {"format": FORMAT, "type": kind, "at": at, "previous": self._last_hash(), **fields}
         line = rfc8785.dumps(entry | {"hash": sha256(rfc8785.dumps(entry))}) + b"\n"
+        self._restore()
         with self.path.open("a+b") as file:
             file.seek(self._length)
             if b"\n" in (torn := file.read()):  # Some cluster file systems lock within one node only.
@@ -58,18 +71,33 @@ class Journal:
 
     def sync(self) -> None:
         """Put the entries on disk, and only then count them in the head."""
+        self._restore()
         if self._counted < len(self.entries):
             home, fresh = self.path.parent, self.entries[self._counted :]
             folders = [home / entry["folder"] for entry in fresh if entry["type"] == "result"]
             sync({self.path, home, *(each for f in folders if f.is_dir() for each in (f, f.parent))})
-            write_atomic(self.head, self._head_at(len(self.entries)))
+            write_atomic(self.head, _head(len(self.entries), self.entries[-1]))
             self._counted, self._sync_due = len(self.entries), time.monotonic() + 1
+            with suppress(OSError):
+                write_atomic(self._spare, rfc8785.dumps(self.entries[-1]) + b"\n", durable=False)
+
+    def _complete(self, torn: bytes, head: bytes | None) -> None:
+        with suppress(OSError, IntegrityError):  # Then it is the start of a line that was never counted.
+            if (line := self._spare.read_bytes()).startswith(torn) and line.endswith(b"\n"):
+                entry = self._checked(line[:-1])
+                if head == _head(len(self.entries) + 1, entry):
+                    self.entries.append(entry)
+                    self.lost, self._length = line[len(torn) :], self._length + len(line)
+
+    def _restore(self) -> None:
+        if self.lost:
+            with self.path.open("ab") as file:
+                file.write(self.lost)
+            self.lost = b""
+            sync([self.path])
 
     def _last_hash(self) -> str | None:
         return self.entries[-1]["hash"] if self.entries else None
-
-    def _head_at(self, count: int) -> bytes:
-        return rfc8785.dumps({"entries": count, "hash": self.entries[count - 1]["hash"]}) + b"\n"
 
     def _checked(self, line: bytes) -> Entry:
         try:
@@ -78,6 +106,8 @@ class Journal:
             intact = entry["hash"] == sha256(line.replace(f',"hash":"{entry["hash"]}"'.encode(), b"", 1))
         except (ValueError, KeyError, TypeError):
             intact = False
+        if not intact and line.endswith(b"\r"):
+            raise self._broken("its lines now end as on Windows, which git's `core.autocrlf` does")
         if not intact:
             found = re.search(rb'"format": ?(\d+)', line)
             newer = found and int(found[1]) > FORMAT and found[1].decode()
@@ -93,7 +123,7 @@ class Journal:
         if head is None and len(self.entries) <= 1:
             return 0
         for count in range(len(self.entries), 0, -1):
-            if head == self._head_at(count):
+            if head == _head(count, self.entries[count - 1]):
                 return count
         if head is None:
             raise self._broken(f"{self.head.name} is missing")

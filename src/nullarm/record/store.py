@@ -18,6 +18,7 @@ SUFFIX = ".nullarm"
 WORK = "work"
 _POINTER = "elsewhere.txt"
 _RESERVE = "reserve"
+_OWNER = "owner"
 
 
 class BusyError(RefusedError):
@@ -35,9 +36,7 @@ class Store:
     def of(cls, study: Path, chosen: Path | None = None) -> Self:
         """`study.nullarm` beside the study, or the folder that it points to."""
         home = study.with_suffix(SUFFIX)
-        current = home
-        if (home / _POINTER).exists():
-            current = Path(os.path.normpath(study.parent / (home / _POINTER).read_text().rstrip("\n")))
+        current = _followed(home)
         if chosen is None and not home.exists():
             _check_not_renamed(study)
         folder = current if chosen is None else chosen.resolve()
@@ -51,7 +50,10 @@ class Store:
         strange = folder != home and not registered and folder.exists() and not (folder / ".local").exists()
         if strange and (not folder.is_dir() or set(os.listdir(folder)) - {"pilot"}):
             raise InputError(f"{folder} is neither a store nor an empty folder. Choose another `--store`.")
-        return cls(folder, home)
+        store = cls(folder, home)
+        if registered and current != home and not current.exists():  # It has been moved here.
+            store.remember()
+        return store
 
     @property
     def pilot(self) -> "Store":
@@ -87,14 +89,32 @@ class Store:
             lock.release()
 
     def remember(self) -> None:
-        """Leave a pointer beside the study, so that later commands need no `--store`."""
-        if self._home != self.folder:
-            self._home.mkdir(exist_ok=True)
-            inside = self.folder.is_relative_to(self._home.parent)
-            pointer = self.folder.relative_to(self._home.parent) if inside else self.folder
-            path, line = self._home / _POINTER, bytes(pointer) + b"\n"
-            if not path.exists() or path.read_bytes() != line:
-                write_atomic(path, line)
+        """Leave a pointer beside the study, so that later commands need no `--store`, and one back to it."""
+        with suppress(PermissionError):
+            if self._home != self.folder:
+                self._home.mkdir(exist_ok=True)
+                inside = self.folder.is_relative_to(self._home.parent)
+                pointer = self.folder.relative_to(self._home.parent) if inside else self.folder
+                _update(self._home / _POINTER, bytes(pointer) + b"\n")
+            if self.local.is_dir() and self._other_owner() is None:
+                _update(self.local / _OWNER, bytes(self._home))
+
+    def check_own(self) -> None:
+        """A copy of a study's folder points to the original's store, and must not change it."""
+        if other := self._other_owner():
+            raise RefusedError(
+                f"The store {self.folder} belongs to the study in {other.parent}, so change it from there. "
+                f"To start a study of its own here, delete {self._home} if it exists, "
+                "and leave out that `--store`."
+            )
+
+    def _other_owner(self) -> Path | None:
+        with suppress(OSError):
+            home = Path(os.fsdecode((self.local / _OWNER).read_bytes()))
+            ours = self._home.exists() and home.samefile(self._home)
+            if not ours and _followed(home).samefile(self.folder):
+                return home
+        return None
 
     def make_room(self) -> None:
         """Give up the space that is held back so that a full disk can still take a line of the journal."""
@@ -131,6 +151,17 @@ class Store:
 
     def _copy(self, digest: str) -> Path:
         return self.folder / "frozen" / digest
+
+
+def _update(path: Path, data: bytes) -> None:
+    if not path.exists() or path.read_bytes() != data:
+        write_atomic(path, data)
+
+
+def _followed(home: Path) -> Path:
+    if not (home / _POINTER).exists():
+        return home
+    return Path(os.path.normpath(home.parent / (home / _POINTER).read_text().rstrip("\n")))
 
 
 def _check_not_renamed(study: Path) -> None:

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from nullarm.errors import InputError
+from nullarm.errors import InputError, nearest
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000  # Counted after aliases are expanded.
@@ -27,7 +27,9 @@ def read_text(path: Path) -> str:
             raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a study file.")
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
-        raise InputError(f"There is no study at {path}. `nullarm init DIR` writes one.") from None
+        hint = nearest(path.name, (each.name for each in path.parent.glob("*.y*ml")))
+        remedy = hint if hint.startswith("Did") else "`nullarm init DIR` writes one."
+        raise InputError(f"There is no study at {path}. {remedy}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
 

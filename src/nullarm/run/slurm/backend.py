@@ -1,6 +1,7 @@
 """Submits ready work as job arrays, and waits for it or leaves a follow-up job to do so."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from nullarm.run.slurm.spool import Spool
 from nullarm.study.schema import Resources
 
 _LARGEST_ARRAY = 1000  # Slurm's default limit is 1,001.
+_LIMIT = re.compile("limit|policy|array", re.IGNORECASE)
 _LOOK = 1.0  # Seconds between looks at the spool.
 _LONGEST_PAUSE = 60.0  # Between questions to Slurm, which grow rarer while no job answers.
 
@@ -119,7 +121,8 @@ class SlurmBackend(Backend):
             array = submission.submit(tickets[0].parent, self._name, self._options, calls)
         except InputError as error:
             cause = (
-                f"Slurm refused it: {error}. Mend `resources.slurm`, or submit fewer at once with `--jobs`"
+                f"Slurm refused it: {error}. Mend `resources.slurm`"
+                + ", or submit fewer at once with `--jobs`" * bool(_LIMIT.search(str(error)))
             )
             self._ended |= {job.folder: Outcome("unfit", cause) for job in self._spool.remove(tickets)}
         else:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from nullarm.errors import InputError
+from nullarm.errors import InputError, WorkError
 from nullarm.run.slurm import client
 from nullarm.study.schema import Resources
 
@@ -44,7 +44,10 @@ def options(resources: Resources) -> Options:
         implied["time"] = math.ceil(resources.minutes) + _SPARE_MINUTES
     if resources.gpus and not any(name.startswith(_FOR_GPUS) for name in given):
         chosen = str(os.environ.get("SBATCH_PARTITION") or given.get("partition", "*")).split(",")
-        with_gpus = client.partitions_with_gpus()
+        try:
+            with_gpus = client.partitions_with_gpus()
+        except WorkError as error:
+            raise WorkError(f"No Slurm cluster answers here. Run this on a login node. {error}") from None
         if with_gpus.intersection(chosen) or (with_gpus and "gpus" in resources.model_fields_set):
             implied["gres"] = f"gpu:{resources.gpus}"
     return implied | given

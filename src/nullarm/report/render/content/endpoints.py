@@ -36,7 +36,11 @@ def original(verdict: Verdict) -> Iterator[Block]:
     if (before := verdict.original) is None:
         return
     outcome = status(before.verdict, OUTCOME_TONES[before.verdict])
-    yield Paragraph(line("Without the late change, the verdict is ", outcome, "."))
+    decisive = [each.passed for each in before.endpoints.values() if each.role == "confirmatory"]
+    if before.verdict == "not-supported" and None in decisive and False not in decisive:
+        yield Paragraph(line("Without the late change, the registered test cannot be read."))
+    else:
+        yield Paragraph(line("Without the late change, the verdict is ", outcome, "."))
     if before.endpoints:
         counts = before.verdict != "void"
         yield overview({key: (_outcome(result, counts), result) for key, result in before.endpoints.items()})
