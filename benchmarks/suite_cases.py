@@ -226,18 +226,22 @@ def board(scale, draw):
     return [Case("executor board", f"{1000 * scale:,} rows of 8 moves", words)]
 
 
-@scene("executor train", "executor eval", "executor trace")
+@scene("executor train")
 def executor(scale, draw):
-    """Far fewer updates than the default, so the compiler does not qualify."""
-    nullarm(f"executor board --depth 8 --rows {100 * scale} --seed {draw.randrange(10**6)} --out board.jsonl")
-    nullarm("executor train --steps 10 --qualify 0 --out model")
-    text = json.loads(Path("board.jsonl").read_text().partition("\n")[0])["text"]
-    return [
-        Case(
-            "executor train",
-            f"{10 * scale} updates",
-            f"executor train --steps {10 * scale} --qualify 0 --out out",
-        ),
-        Case("executor eval", f"{100 * scale:,} rows of 8 moves", "executor eval model board.jsonl"),
-        Case("executor trace", "", f"executor trace model {shlex.quote(text)}"),
-    ]
+    return [Case("executor train", "", "executor train --out out")]
+
+
+@scene("executor eval", "executor trace")
+def trained_executor(scale, draw):
+    """A sixth of the default's updates is enough for the compiler to read a plain text."""
+    nullarm("executor train --steps 400 --qualify 0 --out model")
+    cases = []
+    for depth, rows in ((8, 1000 * scale), (64, 100 * scale)):
+        nullarm(
+            f"executor board --depth {depth} --rows {rows} --seed {draw.randrange(10**6)} --out {depth}.jsonl"
+        )
+        cases.append(
+            Case("executor eval", f"{rows:,} rows of {depth} moves", f"executor eval model {depth}.jsonl")
+        )
+    text = "Queue: ana, bo, cy. Push cy left by 2. Push ana right by 1. Who stands at place 2?"
+    return [*cases, Case("executor trace", "", f"executor trace model {shlex.quote(text)}")]
