@@ -18,7 +18,7 @@ NOT_RUN = re.compile(
     r"|.*(--backend|source-size\.yaml)"
 )
 _CLUSTER = re.compile(r"backend=|\bray\b")
-_HUB_MODEL = re.compile(r"(EleutherAI|HuggingFaceTB)/[\w.-]+")
+_HUB_MODEL = re.compile(r"\{model: (EleutherAI|HuggingFaceTB)/[\w.-]+\}|(EleutherAI|HuggingFaceTB)/[\w.-]+")
 _LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 

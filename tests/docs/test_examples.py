@@ -102,7 +102,8 @@ TEMPLATES = [block for page in PAGES for block in manual.blocks(page) if starts_
 def test_shipped_studies(block, reader):
     texts = {"math": tiny.sums(2000), "code": tiny.words(2000), "fiction": map(str.upper, tiny.words(2000))}
     for name, rows in texts.items():  # In place of the ladder's `fetch.py`.
-        made.write(Path(f"ladder/data/{name}.jsonl"), [{"text": row} for row in rows])
+        uneven = [{"text": " ".join([row] * (1 + n % 8))} for n, row in enumerate(rows)]
+        made.write(Path(f"ladder/data/{name}.jsonl"), uneven)
     reader.follow(block)
 
 

@@ -318,3 +318,9 @@ def test_a_first_run_warns_of_a_test_that_its_seeds_cannot_pass(lab):
     assert "`wins`: Cannot pass" in note
     assert "at least 5 seeds" in note
     assert notes() == []
+
+
+def test_a_folder_given_as_a_hub_model_is_told_to_be_a_path(lab):
+    lab.add("inputs: {base: {model: ./models/base}}")
+    with pytest.raises(InputError, match=r"Write `\{path: \./models/base\}`"):
+        lab.run()

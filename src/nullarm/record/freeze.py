@@ -123,6 +123,9 @@ class Freezer:
         if address in frozen.files:
             return
         if self._on_hub(value):
+            name = value.model or value.dataset or ""
+            if name.startswith((".", "/", "~")):
+                raise self.source.error(place, f"`{name}` is no name on the hub. Write `{{path: {name}}}`.")
             frozen.hub.append(address)
             try:
                 frozen.files[address] = before or hub.download(address, None).name
