@@ -26,6 +26,7 @@ def supervised(rows, template=tiny.CHAT, **options):
     [
         ("a.jsonl", '{"text": "é, a"}\n{"text": "b\u2028c"}'),
         ("a.JSONL", '\ufeff{"Text": "é, a", "id": 1}\r\n\r\n{"text": " "}\r\n{"text": "b\u2028c"}\r\n'),
+        ("a.jsonl", '```json\n# joined\n{"text": "é, a"}\n\ufeff{"text": "b\u2028c"}\n```\n'),
         ("a.json", json.dumps([{"text": "é, a"}, "b\u2028c"], indent=2)),
         ("a.csv", 'id,text\n1,"é, a"\n,\n2,b\u2028c\n'),
         ("a.csv", "id;text\n1;é, a\n2;b\u2028c\n"),

@@ -224,7 +224,8 @@ def test_a_matrix_as_people_save_it(text, tmp_path):
         (",a,b\na,1,x\nb,0.5,1", "line 2: column `b` holds `x`"),
         (",a,b\na,1,\nb,,1", "entry of `a` and `b` is missing"),
         (",a,b\na,1,0,5\nb,0,5,1", "line 2: there are more cells"),
-        (",a,b\na,1,0.5\nc,0.5,1", "On one of them only: b, c"),
+        (",a,b\na,1,0.5\nc,0.5,1", "On one axis only: b, c"),
+        (",a,b,c\nx,1,0,0\nb,0,1,0\nc,0,0,1", "On one axis only: a, x"),
         ("1.0,0.5,0.2\n0.5,1.0,0.1\n0.2,0.1,1.0", "same names along its top row"),
         (",a,a\na,1,0.5\na,0.5,1", "names a more than once"),
     ],
@@ -249,7 +250,7 @@ def test_a_gram_file_opens_unless_a_later_release_wrote_it(tmp_path):
 def test_labels_as_people_write_them(tmp_path):
     path, gram = tmp_path / "labels.csv", zoo.Gram(list("abc"), np.eye(3))
     path.write_text(
-        "My labels\nKeyed;Trait;Factor\n'+;a;Warm\n−;b;warm. \n-1,0;c;Bold\n;d;\n+;e;NA\n", "utf-8"
+        "```\nMy labels\nKeyed;Trait;Factor\n'+;a;Warm\n−;b;warm. \n-1,0;c;Bold\n;d;\n+;e;NA\n```\n", "utf-8"
     )
     assert read_labels(path) == {
         "a": Label("Warm", 1),

@@ -114,6 +114,7 @@ def _row(record: Any, place: str, selection: Selection) -> Row:
             answer = _chat(known[answered], place, "assistant")
             return system + (answer if answer[: len(question)] == question else question + answer)
     raise InputError(
-        f"{place} has no text under a known name: its fields are {some(map(repr, record))}. Use `text`, "
-        "`messages`, or `prompt` and `completion`; or name the fields after the source: `SOURCE?fields=a,b`."
+        f"{place} has no text under a known name: it has {some(map(repr, record)) or 'no field'}. Use "
+        "`text`, `messages`, or `prompt` and `completion`; or name the fields after the source: "
+        "`SOURCE?fields=a,b`."
     )

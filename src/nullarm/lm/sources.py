@@ -14,12 +14,14 @@ from nullarm.errors import InputError, nearest, some
 from nullarm.lm.config import Config
 from nullarm.study.rows.files import read_text
 from nullarm.study.rows.names import fold
+from nullarm.study.rows.records import COMMENT
 
 MAX_MEGABYTES = 10_000  # A file is read whole.
 TEXT_SUFFIXES = (".txt", ".md", ".text", "")
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADS = {"text", "prompt", "question", "instruction"}  # One of them marks a table's header.
 _TITLE_ROWS = 200
+_BETWEEN = re.compile(rf"(?:[\s\ufeff\x1a]+|{COMMENT})*")
 
 
 class Selection(Config):
@@ -92,24 +94,21 @@ def _table(path: Path, text: str, fields: str | None) -> Iterator[tuple[str, Any
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """JSON Lines, one array of records, or records that span lines."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while position < len(text):
-        end = position + 1
-        if not text[position].isspace():
-            try:
-                value, end = decoder.raw_decode(text, position)
-            except json.JSONDecodeError as error:
-                raise InputError(
-                    f"{path}, line {error.lineno}: {error.msg} at column {error.colno}. "
-                    'Write one JSON object a line, such as {"text": "..."}.'
-                ) from None
-            if isinstance(value, list) and not is_chat(value):
-                yield from ((f"{path}, item {number}", item) for number, item in enumerate(value, 1))
-            else:
-                yield f"{path}, line {line}", value
-        line += text.count("\n", position, end)
-        position = end
+    """JSON Lines or one array. A record may also be a text or a conversation, which `scan` would split."""
+    decoder, position, counted, line = json.JSONDecoder(), 0, 0, 1
+    while (between := _BETWEEN.match(text, position)) and (start := between.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, position = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path}, line {error.lineno}: {error.msg} at column {error.colno}. "
+                'Write one JSON object a line, such as {"text": "..."}.'
+            ) from None
+        if isinstance(value, list) and not is_chat(value):
+            yield from ((f"{path}, item {number}", item) for number, item in enumerate(value, 1))
+        else:
+            yield f"{path}, line {line}", value
 
 
 def _data_set(name: str, selection: Selection, file: str | None = None) -> Iterator[tuple[str, Any]]:

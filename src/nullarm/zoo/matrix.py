@@ -132,6 +132,7 @@ def _table(path: Path) -> Gram:
     for separator in SEPARATORS:
         if separator in text and (found := _square(list(split_rows(text, separator)))):
             names, rows = found
+            _check_width(path, len(names), rows, separator, text)
             values = _numbers(path, names, rows, separator)
             return Gram(names, np.where(np.isnan(values), values.T, values))  # One triangle will do.
     raise InputError(
@@ -145,7 +146,7 @@ def _unpaired(text: str) -> str:
     top = {tidy(name) for header in rows[:1] for name in header[1:]}
     side = {tidy(cells[0]) for cells in rows[1:]}
     odd = sorted((top ^ side) - {""})
-    return f"On one of them only: {some(odd, 4)}. " if odd and top & side else ""
+    return f"On one axis only: {some(odd, 4)}. " if odd and top & side else ""
 
 
 def _square(lines: Rows) -> tuple[list[str], Rows] | None:
@@ -190,14 +191,18 @@ def _rows_named(names: list[str], lines: Rows, column: int) -> Rows | None:
     return None
 
 
-def _numbers(path: Path, names: list[str], rows: Rows, separator: str) -> Array:
-    count = len(names)
+def _check_width(path: Path, count: int, rows: Rows, separator: str, text: str) -> None:
     for line, cells in rows:
         if any(map(tidy, cells[count:])):
             raise InputError(
                 f"{path}, line {line}: there are more cells than the {count} names of the header. "
-                f"Name every column, and put quotes around a number that holds `{separator}`."
+                f"{_unpaired(text)}Name every column as its row, and put quotes around a number that holds "
+                f"`{separator}`."
             )
+
+
+def _numbers(path: Path, names: list[str], rows: Rows, separator: str) -> Array:
+    count = len(names)
     table = [cells[:count] for _, cells in rows]
     with suppress(ValueError):
         return np.array(table, dtype=float)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from nullarm.errors import InputError
 
-_COMMENT = r"(?:#|//|```)[^\r\n]*"
+COMMENT = r"(?:#|//|```)[^\r\n]*"
 # What may lie between records: space, joined files' marks, comments and an array's punctuation.
-_BETWEEN = re.compile(rf"(?:[\s\ufeff\x1a,\[\]]+|{_COMMENT})*")
+_BETWEEN = re.compile(rf"(?:[\s\ufeff\x1a,\[\]]+|{COMMENT})*")
 _MEMBER = re.compile(r'[\s,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')  # Up to its value.
 _DECODER = json.JSONDecoder(strict=False)
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -35,7 +35,7 @@ def scan(text: str, path: Path) -> Iterator[Record]:
         assert between is not None  # The pattern matches the empty string.
         start = between.end()
         if not between[0].isspace():
-            brackets = re.sub(_COMMENT, "", between[0])
+            brackets = re.sub(COMMENT, "", between[0])
             depth += brackets.count("[") - brackets.count("]")
         line += len(_LINE_END.findall(text, counted, start)) if returns else text.count("\n", counted, start)
         counted = start

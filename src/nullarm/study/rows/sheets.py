@@ -130,7 +130,7 @@ def _delimited(path: Path, text: str, needs: Sequence[str]) -> Sheet:
             if cells == [_END]:
                 break
             raise InputError(f"{path}, line {line}: a quote opens in this row and never closes. Close it.")
-        if not any(cells) or cells[0].startswith("# ") or [tidy(cell) for cell in cells] == header:
+        if not any(cells) or cells[0].startswith(("# ", "```")) or [tidy(cell) for cell in cells] == header:
             continue
         # A number beyond the last named column is the sign of a cell that was split in two.
         if len(cells) > named and (any(map(tidy, cells[len(header) :])) or cells[named].strip().isdigit()):
