@@ -1,8 +1,10 @@
 """`nullarm run`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from pydantic import ValidationError
@@ -21,6 +23,8 @@ from nullarm.run.launch import Launcher, check_programs
 from nullarm.run.recorder import recover
 from nullarm.run.scheduler import Scheduler
 
+# They take half a second to import, which can pass while the work runs.
+_FOR_THE_REPORT = ("numpy", "scipy.special", "matplotlib.figure", "matplotlib.backends.backend_svg", "jinja2")
 _AMPLE_SEEDS = 16  # With these a sign test reaches p = 0.00002.
 _PATIENCE = 120  # Seconds for which a follow-up job waits for a `status` or the like to let go of the store.
 
@@ -112,7 +116,12 @@ def _schedule(
     tried = {entry["key"] for entry in history.journal.entries[since:] if "key" in entry}
     later = partial(follow_up, str(workspace.file), str(workspace.store.folder), choice.jobs, pilot, since)
     launcher, referee = Launcher(progress, workspace.root), Referee(progress, pilot=pilot)
-    with choice.open(workspace.study.resources, history.store, listener, later) as backend:
+    resources = workspace.study.resources
+    with (
+        ThreadPoolExecutor(1) as meanwhile,
+        choice.open(resources, history.store, listener, later) as backend,
+    ):
+        meanwhile.map(import_module, _FOR_THE_REPORT)
         Scheduler(launcher, backend, referee, listener, set(progress.plan.tasks), tried).run()
 
 
