@@ -32,6 +32,10 @@ def test_a_copy_of_a_study_cannot_change_the_originals_store(lab, tmp_path):
             command(copy)
     assert nullarm.verify_study(lab.study).entries == 6
 
+    afresh = shutil.copytree(copy, tmp_path / "afresh")
+    (afresh / "study.nullarm/elsewhere.txt").unlink()
+    assert nullarm.run_study(afresh).runs.executed == 4
+
     shutil.rmtree(lab.folder)  # Then the copy was a move.
     with pytest.raises(ChangedError):
         nullarm.run_study(copy)

@@ -52,7 +52,8 @@ class Store:
             raise InputError(f"{folder} is neither a store nor an empty folder. Choose another `--store`.")
         store = cls(folder, home)
         if registered and current != home and not current.exists():  # It has been moved here.
-            store.remember()
+            with suppress(OSError):  # Reading needs no pointer.
+                store.remember()
         return store
 
     @property
@@ -104,8 +105,8 @@ class Store:
         if other := self._other_owner():
             raise RefusedError(
                 f"The store {self.folder} belongs to the study in {other.parent}, so change it from there. "
-                f"To start a study of its own here, delete {self._home} if it exists, "
-                "and leave out that `--store`."
+                f"To start a study of its own here, leave out that `--store`, "
+                f"and delete {self._home / _POINTER} if there is one."
             )
 
     def _other_owner(self) -> Path | None:
