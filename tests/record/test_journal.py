@@ -82,6 +82,15 @@ def test_a_counted_line_that_is_torn_is_made_whole_from_its_spare(items, data):
             Journal(journal.path.parent)
 
 
+def test_a_line_that_is_not_canonical_is_refused_although_its_hash_fits():
+    with written([1, 2]) as journal:
+        first, rest = journal.path.read_bytes().split(b"\n", 1)
+        member = f',"hash":"{journal.entries[0]["hash"]}"'.encode()
+        journal.path.write_bytes(first.replace(member, b"")[:-1] + member + b"}\n" + rest)
+        with pytest.raises(IntegrityError, match="line 1"):
+            Journal(journal.path.parent)
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     entry = {"format": 2, "type": "register", "previous": None}
     line = rfc8785.dumps(entry | {"hash": sha256(rfc8785.dumps(entry))})

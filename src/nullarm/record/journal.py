@@ -103,7 +103,8 @@ class Journal:
         try:
             entry = _parse(line)
             # Canonical JSON less one key is canonical still, and `at` sorts before `hash`.
-            intact = entry["hash"] == sha256(line.replace(f',"hash":"{entry["hash"]}"'.encode(), b"", 1))
+            body = line.replace(f',"hash":"{entry["hash"]}"'.encode(), b"", 1)
+            intact = entry["hash"] == sha256(body) and line == rfc8785.dumps(entry)
         except (ValueError, KeyError, TypeError):
             intact = False
         if not intact and line.endswith(b"\r"):

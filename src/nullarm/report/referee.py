@@ -8,7 +8,7 @@ from nullarm.report.validity import breaches, null_arms, reproductions
 from nullarm.study.analysis import Stated
 from nullarm.study.task import Task
 
-_ALWAYS_BELOW = 24  # Finished tasks. Beyond it, judging takes at most a twentieth of the time.
+_ALWAYS_BELOW = 24  # Finished tasks. Beyond it, judging takes at most a tenth of the time.
 
 
 class Referee:
@@ -66,5 +66,5 @@ class Referee:
             if not self._void:
                 reading.measures.check_logged(final=False)
                 self._void = any(reproductions(null_arms(reading)))
-            self._due = time.monotonic() + 19 * (time.monotonic() - began)
+            self._due = time.monotonic() + 9 * (time.monotonic() - began)
         return self._reading

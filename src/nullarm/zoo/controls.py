@@ -1,8 +1,10 @@
 """The three control corpora, their manifest, and a check of both against the source."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -167,9 +169,13 @@ def _flip_fault(source: Trait, shuffled: Trait, flipped: list[int]) -> str | Non
         if index not in flips and before != after:
             return f"changes line {new.line}, which is not flipped"
         swapped = old.fields | {"chosen": old.rejected, "rejected": old.chosen}
-        if index in flips and (new.fields, len(after)) != (swapped, len(before)):  # As values, 1 equals true.
+        if index in flips and _canonical(new.fields) != _canonical(swapped):
             return f"does not swap `chosen` and `rejected`, and them alone, on line {new.line}"
     return None
+
+
+def _canonical(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, sort_keys=True)  # As text, NaN equals itself.
 
 
 def _rows(trait: Trait) -> list[str]:
