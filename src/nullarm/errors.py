@@ -56,12 +56,12 @@ def check_format(what: object, found: object, known: int) -> None:
         raise InputError(f"{what} has format {found}, and this nullarm reads up to {known}. Upgrade it.")
 
 
-def nearest(name: object, valid: Iterable[str]) -> str:
-    """The sentence that follows "unknown name": the closest valid one, or else the choices."""
+def nearest(name: object, valid: Iterable[str], otherwise: str = "") -> str:
+    """The sentence that follows "unknown name": the closest valid one, or `otherwise`, or the choices."""
     choices = {choice.casefold(): choice for choice in valid}
     if close := difflib.get_close_matches(str(name).casefold(), choices, n=1):
         return f"Did you mean `{choices[close[0]]}`?"
-    return f"Choose from: {some(choices.values(), 12)}." if choices else "None is defined."
+    return otherwise or (f"Choose from: {some(choices.values(), 12)}." if choices else "None is defined.")
 
 
 def some(items: Iterable[object], most: int = 6) -> str:

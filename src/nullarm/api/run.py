@@ -127,11 +127,11 @@ def _schedule(
 
 def _warn_of_too_few_seeds(snapshot: Snapshot, listener: Listener) -> None:
     """Before the first result, while seeds can still be added without making the verdict exploratory."""
-    from nullarm.report.power import assess
-
     study, seeds = snapshot.plan.study, snapshot.analysis.all_seeds()
     if all(len(each) >= _AMPLE_SEEDS for each in seeds.values()):
         return
+    from nullarm.report.power import assess
+
     assessed = assess(study.endpoints, seeds, alpha=study.alpha, correction=study.correction)
     for name, found in assessed.items():
         if not found.can_pass and study.endpoints[name].role == "confirmatory":

@@ -148,8 +148,8 @@ class Freezer:
 
     def _missing(self, place: Place, name: str) -> InputError:
         path = path_of(name, self.root)
-        hint = nearest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""
-        remedy = hint if hint.startswith("Did") else "Paths start from the study's folder."
+        beside = os.listdir(path.parent) if path.parent.is_dir() else []
+        remedy = nearest(path.name, beside, "Paths start from the study's folder.")
         return self.source.error(place, f"there is no file or folder {path}. {remedy}")
 
     def _check_seals(self, snapshot: Snapshot) -> None:

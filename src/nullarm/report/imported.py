@@ -34,9 +34,9 @@ def missing_rows(reading: Reading, *, strict: bool) -> list[Problem]:
                 )
     problems = []
     for (name, what), seeds in gaps.items():
-        hint = nearest(name, rows.keys() - arms.keys()) if name not in rows else ""
+        strangers = rows.keys() - arms.keys() if name not in rows else set()
         listed = some((f"seed {seed}" for seed in seeds), 12)
-        remedy = hint if hint.startswith("Did") else "Add what is missing; that needs no amendment."
+        remedy = nearest(name, strangers, "Add what is missing; that needs no amendment.")
         problems.append(Problem("missing", f"{study.results} has no {what} for `{name}`, {listed}. {remedy}"))
     return problems
 

@@ -27,8 +27,8 @@ def read_text(path: Path) -> str:
             raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a study file.")
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
-        hint = nearest(path.name, (each.name for each in path.parent.glob("*.y*ml")))
-        remedy = hint if hint.startswith("Did") else "`nullarm init DIR` writes one."
+        beside = (each.name for each in path.parent.glob("*.y*ml"))
+        remedy = nearest(path.name, beside, "`nullarm init DIR` writes one.")
         raise InputError(f"There is no study at {path}. {remedy}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
